@@ -1,0 +1,1 @@
+"""Monte Carlo estimates of Rademacher complexity in JAX."""
