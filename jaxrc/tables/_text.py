@@ -1,0 +1,140 @@
+"""Delimited text, plain or gzipped."""
+
+import gzip
+import os
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import chain, compress, islice
+
+import numpy as np
+
+from jaxrc._errors import InputError
+from jaxrc.tables import _duck
+from jaxrc.tables._cells import MISSING, is_number, parse
+from jaxrc.tables._layout import Layout, Row, find_layout, split
+from jaxrc.tables._source import Source
+from jaxrc.tables._words import END, count, quote, span
+from jaxrc.tables.options import TableOptions
+
+BULK_BYTES = 4 << 20  # a smaller file is read before DuckDB has started
+
+
+def text_source(path: str, zipped: bool, options: TableOptions) -> Source:
+    """The table in a text file."""
+    wanted = span(options.lines or "1-", "lines")
+    last_row = max(span(text, "rows").stop for text in options.rows or ["1-"])
+    with (gzip.open if zipped else open)(path, "rt", encoding=options.encoding) as file:
+        lines = islice(file, wanted.start, wanted.stop)
+        head = list(islice(lines, 30))
+        if sum(map(len, head)) < 1 << 16:
+            head += islice(lines, 170)
+        layout = find_layout(head, wanted.start, options)
+        body = head[layout.start - 1 - wanted.start :]
+        columns, blank = None, 0
+        if os.path.getsize(path) >= BULK_BYTES and wanted.stop == END:
+            columns = _read_in_bulk(path, zipped, layout, body, options)
+        if columns is None:
+            rows = split(chain(body, lines), layout.separator, layout.start - 1)
+            columns, blank = _read_rows(rows, layout, wanted.start + 1, last_row)
+
+    notes = list(layout.notes)
+    if options.lines:
+        notes.insert(0, f"lines {options.lines}")
+    if blank:
+        notes.append(f"skipped {count(blank, 'blank or comment line')}")
+    # Margins and trailing separators leave columns with no name and nothing in them.
+    names = layout.names or [""] * len(columns)
+    kept = [
+        bool(name)
+        or column.dtype == object
+        or not np.isnan(column[0])
+        or not np.isnan(column).all()
+        for name, column in zip(names, columns, strict=True)
+    ]
+    if any(kept) and not all(kept):
+        notes.append(f"skipped {count(kept.count(False), 'empty column')}")
+        columns, names = list(compress(columns, kept)), list(compress(names, kept))
+    return Source(
+        len(columns), len(columns[0]), layout.names and names, lambda: iter([columns]), tuple(notes)
+    )
+
+
+def _read_in_bulk(
+    path: str, zipped: bool, layout: Layout, body: list[str], options: TableOptions
+) -> list[np.ndarray] | None:
+    """The columns by DuckDB, or None if some row needs reading, or explaining, cell by cell."""
+    if options.encoding not in ("utf-8", "utf-8-sig"):
+        return None
+    query = """FROM read_csv(?, columns = ?, delim = ?, skip = ?, decimal_separator = ?,
+        compression = ?, nullstr = ?, auto_detect = false, header = false, quote = '"',
+        escape = '"', hive_partitioning = false)"""
+    types = {f"c{j}": "DOUBLE" if is_so else "VARCHAR" for j, is_so in enumerate(layout.numeric)}
+    dialect = [layout.separator, layout.start - 1, layout.mark or ".", "gzip" if zipped else "none"]
+    # Padding would pass for empty cells between spaces.
+    missing = [word for word in MISSING if word or layout.separator != " "]
+    try:
+        with _duck.connect(path) as (connection, pattern):
+            columns = _duck.fetch(connection.execute(query, [pattern, types, *dialect, missing]))
+    except InputError:
+        return None
+    # Stray quotes in a title can make DuckDB start on another line, and it keeps rows like ",,,".
+    first, _ = _read_rows(split(body, layout.separator, layout.start - 1), layout, 1, 1)
+    ours, theirs = ([c[:1] for c in compress(side, layout.numeric)] for side in (first, columns))
+    blank = np.arange(len(columns[0]))
+    for column in columns:
+        blank = blank[column[blank] == "" if column.dtype == object else np.isnan(column[blank])]
+    return columns if np.array_equal(ours, theirs, equal_nan=True) and not blank.size else None
+
+
+def _read_rows(
+    rows: Iterable[Row], layout: Layout, first_line: int, limit: int
+) -> tuple[list[np.ndarray], int]:
+    """The columns of the first `limit` rows, and the number of blank lines among them."""
+    numeric, width = layout.numeric, len(layout.numeric)
+    numbers = array("d")
+    texts: dict[int, list[str]] = {j: [] for j in range(width) if not numeric[j]}
+    strays: dict[int, dict[int, str]] = defaultdict(dict)
+    places = list(compress(range(width), numeric))
+    height, end = 0, layout.start - 1
+    for line, cells in rows:
+        if not cells:
+            continue
+        if len(cells) < width or any(map(str.strip, cells[width:])):
+            raise _stray_line(line, cells, width, first_line, end)
+        try:
+            if layout.mark == ",":
+                raise ValueError  # float would take the point in 1.234 for the decimal mark
+            numbers.fromlist(list(map(float, compress(cells, numeric))))
+        except ValueError:
+            values = [parse(cells[j], layout.mark) for j in places]
+            words = {j: v for j, v in zip(places, values, strict=True) if isinstance(v, str)}
+            if height and len(words) > 1 and not any(is_number(parse(v, ".")) for v in cells):
+                raise _stray_line(line, cells, width, first_line, end) from None
+            for j, word in words.items():
+                strays[j][height] = word
+            numbers.extend(np.nan if isinstance(value, str) else value for value in values)
+        for j, text in texts.items():
+            text.append(cells[j])
+        height, end = height + 1, line
+        if height == limit:
+            break
+    columns = dict(zip(places, np.array(numbers).reshape(height, len(places)).T, strict=True))
+    columns |= {j: np.array(text, dtype=object) for j, text in texts.items()}
+    for j, words in strays.items():
+        columns[j] = columns[j].astype(object)
+        columns[j][list(words)] = list(words.values())
+    return [columns[j] for j in range(width)], end - layout.start + 1 - height
+
+
+def _stray_line(line: int, cells: list[str], width: int, first_line: int, end: int) -> InputError:
+    """The refusal of a line that is no row of the table, which ended on line `end`."""
+    text = quote(", ".join(cell.strip() for cell in cells))
+    if len(cells) != width and any(is_number(parse(cell)) for cell in cells):
+        cause = f"has {count(len(cells), 'cell')}, where the rows above have {width:,}"
+    else:
+        cause = "starts a second table or a footer"
+    return InputError(
+        f"Line {line} ({text}) {cause}. Pass --lines {first_line}-{end} to read the table above "
+        f"it, or --lines {line}- for what follows."
+    )

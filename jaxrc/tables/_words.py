@@ -1,0 +1,46 @@
+"""Users' text in messages, and the ranges that users type."""
+
+import re
+import shlex
+import sys
+
+from jaxrc._errors import InputError
+
+END = sys.maxsize
+
+
+def printable(text: str) -> str:
+    """The text with control characters escaped, so that it cannot steer a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def quote(text: object) -> str:
+    """A cell or a name, escaped, quoted and cut short."""
+    text = str(text)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listing(items: list[str]) -> str:
+    """The first few items, and how many follow."""
+    return ", ".join(items[:8]) + (f" and {len(items) - 8:,} more" if len(items) > 8 else "")
+
+
+def count(number: int, noun: str) -> str:
+    """Such as "1 row" or "1,142 rows"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def flag(name: str, *values: str) -> str:
+    """A flag and its values, as they can be pasted into a shell."""
+    value = ",".join(values)
+    return f"--{name}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
+
+
+def span(text: str, name: str) -> range:
+    """The 0-based range meant by "3", "3-7" or "3-", given to the flag `name`."""
+    if match := re.fullmatch(r"\s*(\d{1,18})(-(\d{0,18}))?\s*", text):
+        start = int(match[1])
+        stop = int(match[3] or END) if match[2] else start
+        if 1 <= start <= stop:
+            return range(start - 1, stop)
+    raise InputError(f"--{name} takes 3, 3-7 or 3-, counting from 1, and not {quote(text)}.")
