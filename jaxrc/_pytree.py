@@ -41,3 +41,18 @@ def pytree(cls: type[T]) -> type[T]:
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is a JAX tracer, and so has no value to check yet."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def is_staging() -> bool:
+    """Whether JAX is recording operations, as under `jit`, even those on concrete values."""
+    return is_traced(_probe())
+
+
+@jax.jit
+def _probe() -> bool:
+    return False
+
+
+def settle(node: Any, **fields: Any) -> None:
+    """Store the checked form of fields on a frozen dataclass, from its `__post_init__`."""
+    vars(node).update(fields)

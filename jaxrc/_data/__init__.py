@@ -1,0 +1,1 @@
+"""The caller's data: taken in, checked, rescaled and fed to the signs."""

@@ -1,0 +1,94 @@
+"""Whatever the caller passed as `x` and `y`, as arrays of numbers."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrc._errors import InputError
+from jaxrc._keys import Words
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """The data that a class is bound to, with what the caller will do with the result.
+
+    Attributes:
+        x: One row per example: a NumPy array, or a JAX array that may be traced. Not yet checked
+            for NaN, which is cheaper while it is being rescaled.
+        y: One label per example, or None.
+        key: For classes that need random numbers beside the signs.
+        traced: Whether the work is being recorded by a JAX transform, so that none of it can
+            happen on the host.
+        centre: Whether only the mean of sup(σ) and sup(−σ) is wanted. Adding a fixed vector to
+            every function leaves that unchanged, so a class may drop one to keep its precision.
+    """
+
+    x: Any
+    y: Any
+    key: Words
+    traced: bool
+    centre: bool
+
+    @property
+    def rows(self) -> int:
+        """The number of examples."""
+        return int(self.x.shape[0])
+
+    @property
+    def table(self) -> Any:
+        """`x`, which has to be a table."""
+        if len(self.x.shape) != 2:
+            hint = "; use x[:, None] for a single column" if len(self.x.shape) == 1 else ""
+            raise InputError(f"x must have shape (examples, columns), got {self.x.shape}{hint}")
+        return self.x
+
+
+def as_array(name: str, data: Any) -> Any:
+    """`data` as a non-empty array of real numbers, without a copy where it already is one."""
+    if not isinstance(data, jax.Array):
+        data = _from_host(name, data)
+    if data.dtype.kind not in "biuf" and not jnp.issubdtype(data.dtype, jnp.floating):
+        raise InputError(f"{name} must hold real numbers, got {data.dtype}")
+    if not data.shape:
+        raise InputError(f"{name} must have one row per example, got a scalar")
+    if 0 in data.shape:
+        raise InputError(f"{name} is empty: its shape is {data.shape}")
+    return data
+
+
+def as_labels(name: str, data: Any, rows: int) -> Any:
+    """`data` as one finite number per example."""
+    data = as_array(name, data)
+    if data.shape not in ((rows,), (rows, 1)):
+        raise InputError(f"{name} must have shape ({rows},), one per row of x; got {data.shape}")
+    if not isinstance(data, jax.core.Tracer):
+        data = np.asarray(data)
+    return data.reshape(rows)
+
+
+def column_names(data: Any) -> tuple[str, ...] | None:
+    """The column names of a data frame, or None."""
+    names = getattr(data, "columns", None)
+    return None if names is None else tuple(map(str, names))
+
+
+def _from_host(name: str, data: Any) -> np.ndarray:
+    if isinstance(data, np.ma.MaskedArray):
+        data = data.astype(float).filled(np.nan)
+    if hasattr(data, "detach"):  # a PyTorch tensor; NumPy has no bfloat16
+        data = data.detach().cpu()
+        data = data.float() if "bfloat16" in str(data.dtype) else data
+    for column, dtype in zip(column_names(data) or (), getattr(data, "dtypes", ()), strict=False):
+        # Frames turn dates into numbers without a word.
+        if str(dtype).lower().startswith(("date", "time", "duration", "str", "categor", "period")):
+            raise InputError(f"column {column!r} of {name} holds {dtype}, not numbers; drop it")
+    try:
+        array = data if isinstance(data, np.memmap) else np.asarray(data)
+        return array.astype(float) if array.dtype == object else array
+    except jax.errors.TracerArrayConversionError:
+        return jnp.asarray(data)  # type: ignore[return-value]
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a rectangular table of numbers: {error}") from None

@@ -1,0 +1,92 @@
+"""Checking values and bringing them to a size that float32 can square.
+
+Scales are powers of two, which cost no precision.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxrc._checks import Scalar
+from jaxrc._errors import InputError
+
+_CACHED = 2**17  # numbers in a piece that stays in cache between NumPy's passes over it
+
+
+def working_dtype(dtype: Any) -> np.dtype:
+    """float32, or float64 where the data has more digits and JAX is set to keep them."""
+    wide = np.dtype(dtype).itemsize >= 8
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32))
+
+
+def unit_for(peak: float) -> float:
+    """The power of two that brings `peak` into [1, 2), or as near as float64 allows."""
+    return math.ldexp(1.0, max(math.frexp(peak)[1] - 1, -1022)) if peak else 1.0
+
+
+def host_peak(x: np.ndarray, centre: bool = False, first_row: int = 0, name: str = "x") -> float:
+    """The largest magnitude in `x`, less its first column if `centre`. Refuses NaN and infinity."""
+    peak = 0.0
+    for rows in _pieces(x):
+        with np.errstate(invalid="ignore", over="ignore"):
+            piece = _centred(x[rows]) if centre else x[rows]
+            largest = max(float(piece.max()), -float(piece.min()))
+        if not math.isfinite(largest):
+            refuse_non_finite(name, x[rows], first_row + rows.start)
+        peak = max(peak, largest)
+    return peak
+
+
+def host_rescale(x: np.ndarray, unit: float, centre: bool, out: np.ndarray) -> None:
+    """Write `x / unit` to `out`, less the first column if `centre`, rounding only once."""
+    narrow = x.dtype == np.float32 and 2.0**-100 < unit < 2.0**100
+    gain = np.float32(1 / unit) if narrow else np.float64(1 / unit)
+    for rows in _pieces(x):
+        np.multiply(_centred(x[rows]) if centre else x[rows], gain, out=out[rows])
+
+
+def device_unit(x: jax.Array, centre: bool = False) -> Scalar:
+    """`unit_for` the peak of a JAX array. NaN and infinity are refused, or traced to NaN."""
+    unit = _device_unit(x, centre)
+    if isinstance(unit, jax.core.Tracer):
+        return unit
+    if math.isnan(unit):
+        refuse_non_finite("x", np.asarray(x))
+    return float(unit)
+
+
+def refuse_non_finite(name: str, values: np.ndarray, first_row: int = 0) -> None:
+    """Raise, naming the first entry of `values` that is NaN or infinite."""
+    bad = np.argwhere(~np.isfinite(values))
+    if not len(bad):
+        raise InputError(f"differences between values in {name} overflow {values.dtype}")
+    row, *rest = map(int, bad[0])
+    what = "NaN" if np.isnan(values[tuple(bad[0])]) else "infinity"
+    where = f"row {first_row + row}" + (f", column {rest[0]}" if len(rest) == 1 else "")
+    raise InputError(f"{name} holds {what} at {where} (counting from 0); values must be finite")
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _device_unit(x: jax.Array, centre: bool) -> jax.Array:
+    x = lax.stop_gradient(x).astype(working_dtype(x.dtype))
+    size = jnp.abs(x - x[:, :1] if centre else x)
+    # The CPU's max drops NaN from large arrays, so NaN goes in as infinity.
+    peak = jnp.max(jnp.where(jnp.isnan(size), jnp.inf, size))
+    limit = jnp.finfo(x.dtype).maxexp - 2
+    exponent = jnp.clip(jnp.frexp(jnp.where(peak > 0, peak, 1))[1] - 1, -limit, limit)
+    return jnp.where(jnp.isfinite(peak), jnp.ldexp(jnp.ones_like(peak), exponent), jnp.nan)
+
+
+def _centred(piece: np.ndarray) -> np.ndarray:
+    return np.subtract(piece, piece[:, :1], dtype="f" if piece.dtype == np.float32 else "d")
+
+
+def _pieces(x: np.ndarray) -> Iterator[slice]:
+    step = max(1, _CACHED * len(x) // x.size)
+    return (slice(start, start + step) for start in range(0, len(x), step))

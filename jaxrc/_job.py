@@ -1,0 +1,180 @@
+"""The engine: from a class, its data, a key and block indices to the moments of block means."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxrc._bind import Bound, bind
+from jaxrc._device import accelerator_bytes
+from jaxrc._keys import Key, Words
+from jaxrc._moments import Moments
+from jaxrc._numerics import ceil_div, root
+from jaxrc._pytree import is_traced, pytree, static
+from jaxrc._results import Estimate
+from jaxrc.classes.base import FunctionClass, Solver
+from jaxrc.signs import Plan, Scheme, choose_plan
+
+_CALL_SECONDS = 0.2  # Ctrl-C cannot interrupt a compiled loop, so each one is short
+_CONTROL_DRAWS = 1024  # a control variate skews the values, which a t interval over few would miss
+_ROUNDING = 4  # the allowance for rounding, in machine epsilons of the value
+
+
+@pytree
+class Sampler:
+    """The part of a job that goes to the device. Its results depend on block indices alone."""
+
+    solver: Solver
+    weights: jax.Array | None
+    key: Words
+    plan: Plan = static()
+    batch: int = static()
+    control: bool = static()
+
+    def block_means(self, first: Any) -> dict[str, jax.Array]:
+        """The "value", and each detail, of `batch` blocks from `first` on; shapes (batch,)."""
+        signs = self.plan.signs(self.key, first, self.batch, self.weights)
+        found = self.solver.solve(signs, self.key)
+        # Averaging σ with −σ cancels every odd term, among them any offset of a row.
+        value = (found.plus + found.minus) / 2
+        if self.control and found.control is not None:
+            value = value - found.control
+        columns = {"value": value, **(found.details or {})}
+        return {name: column.mean(0, dtype=value.dtype) for name, column in columns.items()}
+
+    def batch_moments(self, first: Any, stop: Any) -> dict[str, Moments]:
+        """The moments of the batch at `first`, without any blocks from `stop` on."""
+        live = first + jnp.arange(self.batch) < stop
+        return {name: Moments.of(means, live) for name, means in self.block_means(first).items()}
+
+
+Totals = dict[str, Moments]
+
+
+def merge(totals: Totals | None, more: Totals) -> Totals:
+    """The moments of two sets of blocks together."""
+    return more if totals is None else {name: totals[name].merge(more[name]) for name in more}
+
+
+@functools.partial(jax.jit, static_argnames="batches")
+def span_moments(sampler: Sampler, first: Any, stop: Any, batches: int | None = None) -> Totals:
+    """The moments of blocks `first` to `stop`. Gradients need a static number of `batches`."""
+    if batches == 1:
+        return sampler.batch_moments(first, stop)
+    moments = jax.jit(Sampler.batch_moments)  # traced once, for the shapes and for the loop
+
+    @jax.checkpoint
+    def add(index: Any, totals: Totals) -> Totals:
+        return merge(totals, moments(sampler, first + index * sampler.batch, stop))
+
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(moments, sampler, first, stop))
+    return lax.fori_loop(0, batches or ceil_div(stop - first, sampler.batch), add, nothing)
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """Everything that an estimate needs, checked and ready to run in spans of blocks."""
+
+    bound: Bound
+    sampler: Sampler
+    blocks: int
+
+    @classmethod
+    def prepare(
+        cls,
+        functions: FunctionClass,
+        x: Any,
+        y: Any,
+        *,
+        key: Key,
+        draws: int | None,
+        signs: Scheme,
+        mask: Any = None,
+        control: bool = True,
+    ) -> "Job":
+        """Bind the class and plan the signs. Without `control`, block means are plain averages."""
+        bound = bind(functions, x, y, key=key, mask=mask)
+        problem = bound.problem
+        plan, blocks = choose_plan(
+            signs,
+            bound.sample.rows,
+            problem.outputs,
+            draws,
+            usual=problem.usual_draws,
+            largest_block=problem.largest_block,
+        )
+        batch = problem.solver.batch(plan.size)
+        batch = blocks if blocks < 2 * batch else batch
+        control &= plan.scheme != "exhaustive" and plan.draws(blocks) >= _CONTROL_DRAWS
+        sampler = Sampler(problem.solver, problem.weights, bound.sample.key, plan, batch, control)
+        return cls(bound, sampler, blocks)
+
+    def spans(self, first: int = 0) -> Iterator[tuple[int, int]]:
+        """Cut the blocks from `first` on into spans that each take a fraction of a second."""
+        sampler = self.sampler
+        seconds = sampler.batch * sampler.solver.seconds(sampler.plan.size)
+        batches = _CALL_SECONDS / seconds * (50 if accelerator_bytes() else 1)
+        # Counts on the device are float32, which is exact up to 2**24.
+        batches = 1 if sampler.solver.on_host else min(batches, 2**24 / sampler.batch)
+        step = sampler.batch * max(1, int(batches))
+        return (
+            (start, min(start + step, self.blocks)) for start in range(first, self.blocks, step)
+        )
+
+    def moments(self, first: int, stop: int) -> Totals:
+        """Start work on one of the `spans`. The result is on the device."""
+        with self.bound.precision():
+            if self.sampler.solver.on_host:
+                return self.sampler.batch_moments(first, stop)
+            single = self.blocks <= self.sampler.batch
+            return span_moments(self.sampler, first, stop, 1 if single else None)
+
+    def run(self) -> Estimate:
+        """Work through every block."""
+        if self.bound.sample.traced:
+            batches = ceil_div(self.blocks, self.sampler.batch)
+            return self.estimate(span_moments(self.sampler, 0, self.blocks, batches), self.blocks)
+        totals = None
+        for span in self.spans():
+            totals = merge(totals, on_host(self.moments(*span)))
+        assert totals is not None
+        return self.estimate(totals, self.blocks)
+
+    def estimate(self, totals: Totals, blocks: int) -> Estimate:
+        """The estimate from the moments of `blocks` blocks."""
+        problem, plan, moments = self.bound.problem, self.sampler.plan, totals["value"]
+        traced = is_traced(moments, self.bound.unit)
+        scalar, sqrt = (jnp.asarray, root) if traced else (float, math.sqrt)
+        mean, squares = scalar(moments.mean), scalar(moments.squares)
+        rounding = _ROUNDING * self.bound.epsilon * abs(mean)
+        if plan.scheme == "exhaustive":
+            stderr = 0 * rounding
+        elif blocks == 1:
+            stderr = math.inf + rounding
+        else:
+            stderr = sqrt(squares / (blocks * (blocks - 1.0)) + rounding**2)
+        value, stderr, rounding = (self.bound.unit * part for part in (mean, stderr, rounding))
+        self.bound.check_finite(value)
+        details = {name: scalar(part.mean) for name, part in totals.items() if name != "value"}
+        return Estimate(
+            value,
+            stderr,
+            rounding,
+            problem.kind,
+            plan.draws(blocks),
+            blocks,
+            plan.scheme,
+            problem.details | details,
+            problem.notes,
+            self.bound.columns,
+        )
+
+
+def on_host(totals: Totals) -> Totals:
+    """Wait for `totals`, and bring them to the host in float64."""
+    return {name: moments.on_host() for name, moments in totals.items()}

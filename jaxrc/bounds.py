@@ -1,0 +1,42 @@
+"""Upper bounds on the empirical Rademacher complexity that take no draws."""
+
+from typing import Any
+
+from jaxrc._bind import bind
+from jaxrc._checks import Scalar
+from jaxrc.classes.base import FunctionClass
+from jaxrc.classes.finite import Finite
+from jaxrc.classes.kernel import Kernel
+from jaxrc.classes.linear import Linear
+from jaxrc.classes.symmetrize import symmetrize
+
+__all__ = ["closed_forms", "jensen", "kernel_trace", "massart", "max_norm"]
+
+
+def closed_forms(cls: FunctionClass, x: Any, y: Any = None) -> dict[str, Scalar]:
+    """Every closed form that applies to `cls`, by name. There may be none."""
+    return bind(cls, x, y, key=0).closed_forms()
+
+
+def jensen(x: Any, radius: Scalar = 1.0) -> Scalar:
+    """B √(Σ ‖x_i‖²) / n, for linear scores with ‖w‖₂ ≤ B."""
+    return closed_forms(Linear(radius), x)["jensen"]
+
+
+def max_norm(x: Any, radius: Scalar = 1.0) -> Scalar:
+    """B R / √n with R = max ‖x_i‖, for linear scores with ‖w‖₂ ≤ B. It is at least `jensen`."""
+    return closed_forms(Linear(radius), x)["max_norm"]
+
+
+def massart(x: Any, symmetrized: bool = False) -> Scalar:
+    """max_j ‖a_j‖ √(2 ln N) / n, for the N functions whose values are the columns of `x`.
+
+    a_j is column j less the mean of the columns, which has the same complexity. If `symmetrized`,
+    nothing is subtracted and N is doubled.
+    """
+    return closed_forms(symmetrize(Finite()) if symmetrized else Finite(), x)["massart"]
+
+
+def kernel_trace(cls: Kernel, x: Any) -> Scalar:
+    """B √(trace G) / n, for a kernel class of radius B. The complexity is at least 1/√2 of it."""
+    return closed_forms(cls, x)["jensen" if cls.kernel == "linear" else "kernel_trace"]

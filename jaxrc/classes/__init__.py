@@ -1,0 +1,1 @@
+"""Function classes. A class describes functions and holds no sample."""

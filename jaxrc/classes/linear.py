@@ -1,0 +1,198 @@
+"""Linear scores, whose supremum is the support function of the set of weights."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.tree_util import Partial
+
+from jaxrc._checks import Scalar, count, nonnegative
+from jaxrc._data.sample import Sample
+from jaxrc._data.stream import stream, worth_streaming
+from jaxrc._data.table import DeviceTable, Shares, Table, load
+from jaxrc._errors import InputError
+from jaxrc._keys import Words
+from jaxrc._numerics import floor_pow2, root
+from jaxrc._pytree import is_traced, pytree, settle, static
+from jaxrc.classes.base import (
+    FunctionClass,
+    Problem,
+    ScoreRange,
+    Solver,
+    Suprema,
+    in_units,
+    root_control,
+)
+from jaxrc.sets import Ball, Set
+from jaxrc.signs import Signs
+
+
+@pytree
+class Linear(FunctionClass):
+    """{x ↦ ⟨w, x⟩ + b : w in W, |b| ≤ intercept}.
+
+    The supremum is h_W(Σ σ_i x_i) + intercept · |Σ σ_i|, with h_W the support function of W.
+
+    Args:
+        radius: W is the ball ‖w‖_p ≤ radius. The default is 1.
+        norm: p, anywhere in [1, inf]. The default is 2.
+        intercept: The budget for b, apart from that for w.
+        weights: Any set W from `jaxrc.sets`, in place of `radius` and `norm`.
+        outputs: Scores per example. With more than one, w has shape (outputs, columns), each
+            output has its own b, and each example has one sign per output.
+    """
+
+    weights: Set
+    intercept: Scalar
+    outputs: int = static()
+
+    def __init__(
+        self,
+        radius: Scalar | None = None,
+        norm: float | None = None,
+        intercept: Scalar = 0.0,
+        *,
+        weights: Set | None = None,
+        outputs: int = 1,
+    ) -> None:
+        if weights is None:
+            weights = Ball(1.0 if radius is None else radius, 2 if norm is None else norm)
+        elif radius is not None or norm is not None:
+            raise InputError("give either weights, or radius and norm, but not both")
+        elif not isinstance(weights, Set):
+            raise InputError(f"weights must be a set from jaxrc.sets, got {weights!r}")
+        intercept = nonnegative("intercept", intercept)
+        settle(self, weights=weights, intercept=intercept, outputs=count("outputs", outputs))
+
+    def bind(self, sample: Sample) -> Problem:
+        x = sample.table
+        self.weights.check_shape(_weight_shape(self.outputs, x.shape[1]))
+        weights, radius = (self.weights.centred() if sample.centre else self.weights).unit()
+        centre = sample.centre and weights.fixed_sum
+        streamed = not sample.traced and worth_streaming(x)
+        table, unit = stream(x, centre) if streamed else load(x, centre)
+        slope, intercept = radius * unit, nonnegative("intercept", self.intercept)
+        if is_traced(intercept) or intercept:
+            unit = slope + intercept
+            unit = jax.lax.stop_gradient(unit) if is_traced(unit) else unit
+            unit = unit + (unit == 0)
+            solver = LinearSolver(table, weights, (slope / unit, intercept / unit), self.outputs)
+        else:
+            solver, unit = LinearSolver(table, weights, None, self.outputs), slope
+        # Past 2,048 draws a block outgrows the cache, which pays only while it has many rows each.
+        largest = min(max(2048, floor_pow2(sample.rows / 32)), 2**15)
+        scores = functools.partial(solver.score_range, unit)
+        return Problem(solver, unit, scores, outputs=self.outputs, largest_block=largest)
+
+
+@pytree
+class LinearSolver(Solver):
+    """Support functions of signed sums. `mix` weighs the slope's part and the intercept's."""
+
+    table: Table
+    weights: Set
+    mix: tuple[Scalar, Scalar] | None
+    outputs: int = static()
+
+    def solve(self, signs: Signs, key: Words) -> Suprema:
+        measure = Partial(_supports, self.weights)
+        tiles = self.table.measure(signs, measure, split=self.weights.join is not None)
+        return _combine(self.weights, self.mix, signs, *tiles)
+
+    def batch(self, size: int) -> int:
+        return self.table.batch(size, self.outputs)
+
+    def bounds(self, weights: Any, symmetrized: bool = False) -> dict[str, Scalar]:
+        recentre = self.weights.fixed_sum and not symmetrized
+        parts = self.table.survey(Partial(_centred_squares if recentre else _squares), weights)
+        rows, columns = self.table.shape
+        lengths = root(sum(part[0] for part in parts))
+        lengths = jnp.broadcast_to(lengths, _weight_shape(self.outputs, columns))
+        found = self.weights.bounds(lengths, symmetrized)
+        if self.weights.euclidean:
+            longest = jnp.stack([part[1] for part in parts]).max()
+            found["max_norm"] = root(longest * rows * self.outputs)
+        if self.mix is None:
+            return found
+        bias = self.outputs * root(jnp.sum(jnp.ones(rows) if weights is None else weights**2))
+        return {name: self.mix[0] * value + self.mix[1] * bias for name, value in found.items()}
+
+    def score_range(self, unit: Scalar) -> ScoreRange:
+        """The support of the weights at ± each row, plus the intercept."""
+        parts = self.table.survey(Partial(_row_supports(self.outputs), self.weights))
+        xp = jnp if is_traced(parts) else np
+        below, above = (xp.concatenate(side) for side in zip(*parts, strict=True))
+        slope, bias = (unit, 0.0) if self.mix is None else (unit * part for part in self.mix)
+        return ScoreRange(in_units(below, -slope) - bias, in_units(above, slope) + bias, "exact")
+
+    def seconds(self, size: int) -> float:
+        rows, columns = self.table.shape
+        return self.outputs * (columns + 32) * (rows / 100 + size / 2) * 1e-9
+
+    @property
+    def on_host(self) -> bool:
+        return self.table.on_host
+
+
+def _weight_shape(outputs: int, columns: int) -> tuple[int, ...]:
+    return (columns,) if outputs == 1 else (outputs, columns)
+
+
+def _squares(rows: jax.Array, weights: Any) -> tuple[jax.Array, jax.Array]:
+    """Each column's sum of squares, and the largest of any row."""
+    squares = (rows if weights is None else rows * weights[:, None]) ** 2
+    return squares.sum(0), squares.sum(1).max()
+
+
+def _centred_squares(rows: jax.Array, weights: Any) -> tuple[jax.Array, jax.Array]:
+    return _squares(rows - rows.mean(1, keepdims=True), weights)
+
+
+@functools.cache
+def _row_supports(outputs: int) -> Any:
+    def supports(weights: Set, rows: jax.Array, _: None) -> tuple[jax.Array, ...]:
+        def largest(support: Any, row: jax.Array) -> jax.Array:
+            if outputs == 1:
+                return support(row)
+            return lax.map(lambda unit: support(unit[:, None] * row[None]), jnp.eye(outputs)).max()
+
+        sides = (weights.support_of_negative, weights.support)
+        return tuple(jax.vmap(functools.partial(largest, side))(rows) for side in sides)
+
+    return supports
+
+
+def _supports(weights: Set, signs: Signs, shares: Shares, column: Any) -> tuple[jax.Array, ...]:
+    """The support at ± the signed sums of one tile of columns, and the tile's sum of squares."""
+    sums = signs.unfold(shares.sums)
+    width = sums.shape[-1]
+    sums = sums.reshape(-1, *_weight_shape(signs.outputs, width))
+    weights = weights.columns(column, width)
+    both = (jax.vmap(support)(sums) for support in (weights.support, weights.support_of_negative))
+    return *(side.reshape(signs.size, signs.blocks) for side in both), shares.energy
+
+
+@functools.partial(jax.jit, inline=True)
+def _combine(
+    weights: Set,
+    mix: tuple[Scalar, Scalar] | None,
+    signs: Signs,
+    plus: jax.Array,
+    minus: jax.Array,
+    energy: jax.Array,
+) -> Suprema:
+    """Join the tiles of columns, and add the intercept's part."""
+    join = weights.join if weights.join and len(plus) > 1 else lambda tiles: tiles[0]
+    plus = join(plus)
+    minus = plus if weights.symmetric else join(minus)
+    control = root_control(plus**2, signs.outputs * energy.sum()) if weights.euclidean else None
+    if mix is None:
+        return Suprema(plus, minus, control)
+    ones = DeviceTable(jnp.ones((signs.rows, 1), plus.dtype), dtype=plus.dtype)
+    (bias,), _, _ = ones.measure(signs, functools.partial(_supports, Ball(1, jnp.inf)), False)
+    slope, intercept = mix
+    plus, minus = (slope * side + intercept * bias for side in (plus, minus))
+    return Suprema(plus, minus, None if control is None else slope * control)

@@ -1,0 +1,67 @@
+"""What a set of weights provides."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from jaxrc._checks import Scalar
+
+
+class Set(abc.ABC):
+    """A bounded, closed, convex set W of arrays. Subclasses are pytrees.
+
+    `support` is all that `Linear` needs. The methods with defaults are hints that make it faster
+    or more accurate.
+    """
+
+    @abc.abstractmethod
+    def support(self, z: jax.Array) -> jax.Array:
+        """The support function, max over w in W of ⟨w, z⟩."""
+
+    def support_of_negative(self, z: jax.Array) -> jax.Array:
+        """The support function at −z."""
+        return self.support(z if self.symmetric else -z)
+
+    @property
+    def symmetric(self) -> bool:
+        """Whether W = −W."""
+        return False
+
+    @property
+    def euclidean(self) -> bool:
+        """Whether the unit form of W has the Euclidean norm as its support function."""
+        return False
+
+    @property
+    def fixed_sum(self) -> bool:
+        """Whether the entries of every w have the same sum, so that a row's offset cancels."""
+        return False
+
+    def bounds(self, spread: jax.Array, symmetrized: bool) -> dict[str, Scalar]:
+        """Closed forms, by name, that are at least the mean support of W, or of W ∪ −W.
+
+        They hold for z whose entries are signed sums with standard deviations `spread`.
+        """
+        return {}
+
+    def check_shape(self, shape: tuple[int, ...]) -> None:  # noqa: B027
+        """Refuse weights of a shape that the set does not describe."""
+
+    def unit(self) -> tuple["Set", Scalar]:
+        """A set of size about 1, and the factor that scales it to W."""
+        return self, 1.0
+
+    def centred(self) -> "Set":
+        """A translate of W near the origin. Translation does not change the complexity."""
+        return self
+
+    def columns(self, start: Any, size: int) -> "Set":
+        """The projection of W on `size` entries of the last axis, from `start` on."""
+        return self
+
+    @property
+    def join(self) -> Callable[[jax.Array], jax.Array] | None:
+        """Gives the support from those of `columns` pieces, stacked on axis 0, if that can be."""
+        return None

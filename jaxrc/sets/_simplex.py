@@ -1,0 +1,42 @@
+"""The simplex."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from jaxrc._checks import Scalar, nonnegative
+from jaxrc._pytree import pytree, settle
+from jaxrc.sets._base import Set
+
+
+@pytree
+class Simplex(Set):
+    """{w : w ≥ 0, Σ w = radius}: mixtures, or long-only portfolios."""
+
+    radius: Scalar = 1.0
+
+    def __post_init__(self) -> None:
+        settle(self, radius=nonnegative("radius", self.radius))
+
+    def support(self, z: jax.Array) -> jax.Array:
+        return self.radius * jnp.max(z)
+
+    def support_of_negative(self, z: jax.Array) -> jax.Array:
+        return -self.radius * jnp.min(z)
+
+    def bounds(self, spread: jax.Array, symmetrized: bool) -> dict[str, Scalar]:
+        corners = spread.size * (2 if symmetrized else 1)
+        return {"massart": math.sqrt(2 * math.log(corners)) * self.support(spread)}
+
+    @property
+    def fixed_sum(self) -> bool:
+        return True
+
+    def unit(self) -> tuple[Set, Scalar]:
+        return Simplex(), nonnegative("radius", self.radius)
+
+    @property
+    def join(self) -> Callable[[jax.Array], jax.Array]:
+        return lambda pieces: pieces.max(0)
