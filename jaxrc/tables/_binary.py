@@ -34,14 +34,19 @@ def parquet_source(path: str, chunk_cells: int) -> Source:
         f"#{j + 1}::{'DOUBLE' if _NUMERIC.fullmatch(row[1]) else 'VARCHAR'} AS c{j}"
         for j, row in enumerate(schema)
     )
-    query = f"""SELECT {casts} FROM read_parquet(?, hive_partitioning = false,
-        file_row_number = true) WHERE file_row_number BETWEEN ? AND ?"""
+    # A filter on row numbers skips whole row groups, but a column can have taken its name.
+    rows = (
+        ") LIMIT $3 - $2 OFFSET $2"
+        if "file_row_number" in map(str.lower, names)
+        else ", file_row_number = true) WHERE file_row_number >= $2 AND file_row_number < $3"
+    )
+    query = f"SELECT {casts} FROM read_parquet($1, hive_partitioning = false{rows}"
     step = max(1, min(chunk_cells // len(names), height))
 
     def chunks() -> Iterator[list[np.ndarray]]:
         for start in range(0, height, step):
             with _duck.connect(path) as (connection, pattern):
-                columns = _duck.fetch(connection.execute(query, [pattern, start, start + step - 1]))
+                columns = _duck.fetch(connection.execute(query, [pattern, start, start + step]))
             yield [
                 np.frompyfunc(parse, 1, 1)(column) if row[1] == "VARCHAR" else column
                 for column, row in zip(columns, schema, strict=True)

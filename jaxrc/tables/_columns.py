@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from datetime import datetime
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from jaxrc.tables._source import Source
 from jaxrc.tables._words import END, count, listing, quote, span
 from jaxrc.tables.options import TableOptions
 
-_INDEX_NAME = re.compile(r"|#|Unnamed: \d+(\.\d+)?|dates?|datetime|timestamp|index", re.I)
-_KEY_NAME = re.compile(r"(.*[ _.])?(id|date)|idx|time|year|month|day|period|row|obs|step", re.I)
+_INDEX_NAME = re.compile(r"|#|Unnamed: \d+(\.\d+)?|dates?|datetime|timestamp", re.I)
+_KEY_NAME = re.compile(
+    r"(.*[ _.])?(id|date)|idx|index|time|year|month|day|period|row|obs|step", re.I
+)
 _QUANTITY = re.compile(r"[\[{].*|[^\w#]{0,2}\d+([., ]\d+)*\s*\D{0,8}")  # 1,234 or 2 kg or [1, 2]
 _TOTAL = re.compile(r"(grand |sub)?totals?\b.*|(sum|mean|average|avg|median|std)\W*", re.I)
 
@@ -36,30 +39,55 @@ def assign_roles(source: Source, sample: list[np.ndarray], options: TableOptions
     chosen = _find(source, options.columns or [], "columns")
     taken = {label, *_find(source, options.drop_columns or [], "drop-columns")}
     index = [j for j in source.index if j not in taken and j not in chosen]
-    for j in range(source.width - 1):
-        if j in taken or j in index:
-            continue
-        role = _guess_role(source, j, sample) if source.labelled else "data"
-        if options.first_column != "auto" and (j == 0 or role == "either"):
-            role = options.first_column
-        elif role == "either" and chosen:
-            role = "data"
-        elif role == "labels" and j in chosen and sample[j].dtype != object:
-            role = "data" if j > 0 or source.name(j) else role
-        if role == "either":
-            values = ", ".join(show(value) for value in sample[j][:3])
-            raise InputError(
-                f"The leading {source.describe(j)}, which runs {values}, ..., could label the rows "
-                "or be data. Pass --first-column labels or --first-column data."
-            )
-        if role == "data":
-            break
-        index.append(j)
+    if source.labelled or options.first_column == "labels":
+        leading = [j for j in range(source.width) if j not in taken and j not in index][:-1]
+        index += _leading_labels(source, sample, leading, chosen, options)
+    dated = [j for j, column in enumerate(sample) if all(map(is_date, map(show, column[:20])))]
+    index = [j for j in dated if j not in (*taken, *index, *chosen)] + index
     taken.update(index)
     data = [j for j in chosen or range(source.width) if j not in taken]
     if not data:
         raise InputError("No column is left for the data. See --columns and --first-column.")
     return Roles(index, label, data)
+
+
+def _leading_labels(
+    source: Source,
+    sample: list[np.ndarray],
+    leading: list[int],
+    chosen: list[int],
+    options: TableOptions,
+) -> list[int]:
+    """Those of the `leading` columns that label the rows.
+
+    --first-column speaks of the first column in doubt or, if there is none, of column 1.
+    """
+    roles: dict[int, str] = {}
+    for j in leading:
+        roles[j] = _guess_role(source, j, sample) if source.labelled else "data"
+        if roles[j] == "data" and (j > 0 or options.first_column != "labels"):
+            break
+    doubtful = [j for j, role in roles.items() if role == "either"]
+    target = doubtful[0] if doubtful and roles.get(0) != "data" else 0
+    index = []
+    for j, role in roles.items():
+        if j == target and options.first_column != "auto":
+            role = options.first_column
+        elif role == "either" and chosen:
+            role = "data"
+        if role == "either":
+            values = ", ".join(quote(show(value)) for value in sample[j][:3])
+            labels, data = "--first-column labels", "--first-column data"
+            if j != target:
+                labels, data = source.drop_flag(j, options.drop_columns), f"--columns {j + 1}-"
+            raise InputError(
+                f"The leading {source.describe(j)}, which runs {values}, ..., could label the rows "
+                f"or be data. Pass {labels} if it labels them, or {data} if it is data."
+            )
+        if role == "data":
+            break
+        index.append(j)
+    return index
 
 
 def _find(source: Source, specs: list[str], flag: str) -> list[int]:
@@ -83,13 +111,15 @@ def _find(source: Source, specs: list[str], flag: str) -> list[int]:
     return list(dict.fromkeys(found))
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _guess_role(source: Source, j: int, sample: list[np.ndarray]) -> str:
     """Whether a leading column is "labels", "data" or "either"."""
-    if source.names and _INDEX_NAME.fullmatch(source.name(j)) and any(source.names[j + 1 :]):
-        return "labels"
     cells = sample[j].tolist()
     numbers = np.array([cell for cell in cells if is_number(cell)])
     words = [cell.strip() for cell in cells if isinstance(cell, str)]
+    if source.names and _INDEX_NAME.fullmatch(source.name(j)) and any(source.names[j + 1 :]):
+        measured = (numbers % 1).any() and (np.diff(numbers) < 0).any()
+        return "either" if measured else "labels"
     if len(words) > len(numbers):
         amounts = sum(bool(_QUANTITY.fullmatch(word)) and not is_date(word) for word in words)
         return "either" if 2 * amounts > len(words) else "labels"
@@ -99,7 +129,7 @@ def _guess_role(source: Source, j: int, sample: list[np.ndarray]) -> str:
     ordered = max(np.mean(steps > 0), np.mean(steps < 0)) >= 0.9
     name = _KEY_NAME.fullmatch(source.name(j))
     if (numbers % 1).any():
-        return "either" if name and ordered else "data"
+        return "either" if name and ordered and len(numbers) >= 8 else "data"
     # In a table made of ranges, such as a multiplication table, every column is ordered.
     last = np.array([cell for cell in sample[-1].tolist() if is_number(cell) and np.isfinite(cell)])
     fractions = bool((last % 1).any())
@@ -123,28 +153,38 @@ def show(label: object) -> str:
     """A row label as text. Dates such as 192607 were read as floats."""
     if isinstance(label, float):
         return f"{label:.15g}" if is_number(label) else ""
-    return str(label).strip()
+    if isinstance(label, np.datetime64):
+        label = label.item()
+    if isinstance(label, datetime):
+        return str(label).removesuffix(" 00:00:00")
+    return "" if label is None else str(label).strip()
 
 
-def check_tail(labels: np.ndarray, rows: np.ndarray) -> None:
-    """Refuse last rows whose labels give them away as totals or as an appended table."""
+def spelled(column: np.ndarray) -> np.ndarray:
+    """The column, with any times turned back into text."""
+    return np.frompyfunc(show, 1, 1)(column) if column.dtype.kind == "M" else column
 
-    def kind(label: object) -> object:
+
+def check_tail(first: np.ndarray, labels: np.ndarray, rows: np.ndarray | range) -> None:
+    """Refuse last rows whose `labels`, beside the table's `first`, mark them as no part of it."""
+    numbered = is_number(first[0]) and np.isfinite(first[0]) and _calendar(first[:1].astype(float))
+
+    def kind(label: object) -> int:
+        """The digits in a date like 192607, the parts of one like 1926-07, or 0."""
         text = show(label)
-        if is_number(label) and _calendar(np.array([label]))[0]:
-            return len(text.partition(".")[0])
+        if numbered:
+            return len(text.partition(".")[0]) * is_number(label)
         return is_date(text) and len(re.findall(r"\d+|[A-Za-z]+", text)[:3])
 
-    usual = kind(labels[0]) if kind(labels[0]) == kind(labels[min(1, len(labels) - 1)]) else None
-    # A plain row number may pass through 1800 to 2099, but it does not start there.
+    usual = kind(first[0]) if len({kind(label) for label in first[:2]}) == 1 else 0
     end = len(labels)
     while end and (
         _TOTAL.fullmatch(show(labels[end - 1])) or (usual and kind(labels[end - 1]) != usual)
     ):
         end -= 1
-    if 0 < end < len(labels):
+    if end < len(labels) and rows[end] > 1:
         raise InputError(
-            f"Row {rows[end]} is labelled {quote(show(labels[end]))}, after "
-            f"{quote(show(labels[end - 1]))}, and looks like a total, a footer or a second table. "
-            f"Pass --rows 1-{rows[end - 1]} to stop above it, or --rows 1- to keep every row."
+            f"Row {rows[end]} is labelled {quote(show(labels[end]))}, unlike the first "
+            f"({quote(show(first[0]))}), and looks like a total, a footer or a second table. Pass "
+            f"--rows 1-{rows[end] - 1} to stop above it, or --rows 1- to keep every row."
         )

@@ -38,8 +38,6 @@ def connect(path: str) -> Iterator[tuple[Any, str]]:
 
 
 def fetch(result: Any) -> list[np.ndarray]:
-    """The DOUBLE and VARCHAR columns of a result, with NaN and "" for NULL."""
-    return [
-        np.ma.filled(column, "" if column.dtype == object else np.nan)
-        for column in result.fetchnumpy().values()
-    ]
+    """The columns of numbers, times and text in a result, with NaN, NaT and "" for NULL."""
+    null: dict[str, Any] = {"f": np.nan, "M": np.datetime64("NaT", "us"), "O": ""}
+    return [np.ma.filled(x, null[x.dtype.kind]) for x in result.fetchnumpy().values()]

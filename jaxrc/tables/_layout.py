@@ -79,8 +79,12 @@ def find_layout(head: list[str], skipped: int, options: TableOptions) -> Layout:
     if first == len(rows):
         raise InputError("There are no rows below the header.")
     titles = first if header is None else header
-    if separator == "," and options.separator == "auto":
-        top.check_commas(titles, first)
+    if (
+        separator == ","
+        and options.separator == "auto"
+        and not (titles < first and top.fits(titles))
+    ):
+        top.check_commas(first)
     top.check_titles(titles, header is not None or options.header == "no", skipped)
 
     names = None if header is None else top.names(header)
@@ -89,7 +93,12 @@ def find_layout(head: list[str], skipped: int, options: TableOptions) -> Layout:
         _, cells = next(split([head[above][1:].lstrip(" ")], separator, 0))
         names = [cell.strip() for cell in cells] if len(cells) == width else None
     notes = [f"skipped {count(titles, 'title line')}"] if titles else []
-    if names is None:
+    line, cells = rows[titles]
+    if options.header == "auto" and cells == [str(j) for j in range(len(cells))]:
+        # pandas writes this row above unnamed columns, and nothing but its values sets it apart.
+        taken, other = ("data", "yes") if header is None else ("names", "no")
+        notes.append(f"line {line} taken for {taken} (if not, pass --header {other})")
+    elif names is None:
         notes.append("no header")
     if mark == ",":
         notes.append("decimal commas")
@@ -194,7 +203,7 @@ class _Top:
             if not cells[0] and all(leading):
                 return True
         indexed = not is_number(self.values[i][0]) and all(map(_WHOLE.fullmatch, leading))
-        if indexed and not cells[0] and len(set(leading)) == len(leading) > 2:
+        if indexed and not cells[0] and len(set(leading)) == len(leading) > 1 + (leading[0] != "0"):
             return True
         own = [cell for cell, v in zip(cells, self.values[i], strict=False) if is_number(v)]
         body = [
@@ -207,8 +216,13 @@ class _Top:
         ]
         whole = sum(bool(_WHOLE.fullmatch(cell)) for cell, _ in body) / max(len(body), 1)
         if own == [str(j) for j in range(len(own))]:  # what pandas calls unnamed columns
+            second = [float(value) for _, value in body[: len(own)]]
+            # Ranges and rankings may really start with such a row.
+            ranges = len({b - a for a, b in pairwise(second)}) == 1
+            ranges |= set(second) == set(range(len(own)))
             unlike = whole < 1 or all(float(value) < len(own) - 1 for _, value in body)
-            if words or (indexed and not cells[0] and len(own) == len(cells) - 1 and unlike):
+            unlike |= len(own) > 4 and not ranges
+            if words or (indexed and not cells[0] and unlike):
                 if unlike or len(own) > 1:
                     return True
             elif (whole == 0 and len(body) > 1) or (len(own) > 2 and unlike):
@@ -227,15 +241,14 @@ class _Top:
             )
         return False
 
-    def check_commas(self, titles: int, first: int) -> None:
+    def check_commas(self, first: int) -> None:
         """Refuse two columns of whole numbers that may be one column with decimal commas."""
         body = [cells for _, cells in self.rows[first:]]
         if len(self.numeric) != 2 or not all(
-            re.fullmatch(r"-?[\d.]+(,\d+)?", ",".join(cells)) and cells[0].count(".") == 0
-            for cells in body
+            re.fullmatch(r"-?\d+(,\d+)?", ",".join(cells)) for cells in body
         ):
             return
-        one_name = titles == first > 0 or (first > 0 and len(self.cells(first - 1)) == 1)
+        one_name = first > 0 and len(self.cells(first - 1)) == 1
         if one_name or any(re.search(r"^-0,|,0\d", ",".join(cells)) for cells in body):
             raise InputError(
                 f"Line {self.rows[first][0]} ({quote(','.join(body[0]))}) could be one number or "
@@ -244,7 +257,7 @@ class _Top:
             )
 
     def check_titles(self, titles: int, settled: bool, skipped: int) -> None:
-        """Refuse to skip numbers, or names that do not match the columns, as if they were titles."""
+        """Refuse to skip numbers, or names that do not match the columns, as titles."""
         for i in reversed(range(titles)):
             line, cells = self.rows[i]
             numbers, filled = sum(map(is_number, self.values[i])), sum(map(bool, cells))

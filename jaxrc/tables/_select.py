@@ -1,6 +1,8 @@
 """Apply the options and the checks to a table of any format, a chunk of rows at a time."""
 
+import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import compress
 
@@ -8,7 +10,7 @@ import numpy as np
 
 from jaxrc._errors import InputError
 from jaxrc.tables._cells import is_number, parse
-from jaxrc.tables._columns import Roles, assign_roles, check_tail, show
+from jaxrc.tables._columns import Roles, assign_roles, check_tail, show, spelled
 from jaxrc.tables._missing import Census, matches
 from jaxrc.tables._source import Source
 from jaxrc.tables._words import END, count, listing, printable, quote, span
@@ -26,7 +28,6 @@ class TableStream:
     names: tuple[str, ...] | None
     chunks: Callable[[], Iterator[np.ndarray]]
     labels: np.ndarray | None
-    row_labels: np.ndarray | None
     summary: str
 
 
@@ -34,7 +35,7 @@ class TableStream:
 class _Chunk:
     """Some chosen rows: their numbers in the table, from 1, and every column."""
 
-    rows: np.ndarray
+    rows: np.ndarray | range
     columns: list[np.ndarray]
 
 
@@ -55,18 +56,20 @@ def row_spans(options: TableOptions, height: int) -> list[range]:
 
 
 def select(
-    source: Source, options: TableOptions, dtype: np.dtype, keep_row_labels: bool
-) -> TableStream:
-    """Check the table in one pass, and say how to read it in another."""
-    sample = [column[:1000] for column in next(_chosen_rows(source, options)).columns]
+    source: Source, options: TableOptions, dtype: np.dtype
+) -> tuple[TableStream, Callable[[], np.ndarray | None]]:
+    """Check the table in one pass, and say how to read its values and its row labels in others."""
+    sample = [
+        spelled(column[:1000].copy()) for column in next(_chosen_rows(source, options)).columns
+    ]
     reader = _Reader(source, assign_roles(source, sample, options), options)
     roles = reader.roles
     census = Census(len(roles.data))
-    index, labels, complete = [], [], []
+    labels, complete = [], []
     for chunk in _chosen_rows(source, options):
         if roles.index and not options.rows and chunk.rows[-1] == source.height:
             for j in roles.index:
-                check_tail(chunk.columns[j], chunk.rows)
+                check_tail(sample[j], chunk.columns[j], chunk.rows)
         columns = reader.numbers(chunk, roles.data)
         complete.append(census.add(columns, sums=options.missing == "mean"))
         if np.isinf(census.largest).any():
@@ -76,10 +79,8 @@ def select(
             )
         if not census.first_gap and not complete[-1].all():
             census.first_gap = reader.first(chunk, columns, np.isnan)
-        if roles.index and keep_row_labels:
-            index.append(chunk.columns[roles.index[-1]])
         if roles.label is not None:
-            labels.append(_Chunk(chunk.rows, [chunk.columns[roles.label]]))
+            labels.append(_Chunk(chunk.rows, [spelled(chunk.columns[roles.label])]))
     census.check(options)
 
     notes = [f"rows labelled by {source.describe(j)}" for j in roles.index]
@@ -118,11 +119,15 @@ def select(
             if kept.any():
                 yield values if kept.all() else values[kept]
 
+    def row_labels() -> np.ndarray | None:
+        if not roles.index:
+            return None
+        parts = [chunk.columns[roles.index[-1]] for chunk in _chosen_rows(source, options)]
+        return parts[0] if len(parts) == 1 and keep.all() else np.concatenate(parts)[keep]
+
     names = tuple(source.names[j] for j in data) if source.names else None
-    row_labels = np.concatenate(index)[keep] if index else None
-    if row_labels is not None and not isinstance(row_labels[0], str):
-        row_labels = np.frompyfunc(show, 1, 1)(row_labels)
-    return TableStream(shape, names, chunks, y, row_labels, summarise(shape, notes))
+    stream = TableStream(shape, names, chunks, y, summarise(shape, notes))
+    return stream, row_labels
 
 
 def _missing_notes(census: Census, options: TableOptions, rows: int, columns: int) -> list[str]:
@@ -141,21 +146,30 @@ def _missing_notes(census: Census, options: TableOptions, rows: int, columns: in
 def _chosen_rows(source: Source, options: TableOptions) -> Iterator[_Chunk]:
     spans, start = row_spans(options, source.height), 0
     for columns in source.chunks():
-        rows = np.arange(start, start + len(columns[0]))
+        rows = range(start + 1, start + len(columns[0]) + 1)
+        chosen = np.zeros(len(rows), bool)
+        for each in spans:
+            chosen[max(each.start - start, 0) : max(each.stop - start, 0)] = True
         start += len(rows)
-        chosen = np.any([(rows >= each.start) & (rows < each.stop) for each in spans], axis=0)
         if chosen.all():
-            yield _Chunk(rows + 1, columns)
+            yield _Chunk(rows, columns)
         elif chosen.any():
-            yield _Chunk(rows[chosen] + 1, [column[chosen] for column in columns])
+            yield _Chunk(
+                np.flatnonzero(chosen) + rows.start, [column[chosen] for column in columns]
+            )
 
 
 def _stack(columns: list[np.ndarray], dtype: np.dtype) -> np.ndarray:
     """The columns as a row-major array, transposed in blocks that fit the cache."""
     values = np.empty((len(columns[0]), len(columns)), dtype)
-    for start in range(0, len(values), 2000):
-        block = slice(start, start + 2000)
+    step = max(1000, (1 << 19) // len(columns))
+
+    def copy(start: int) -> None:
+        block = slice(start, start + step)
         values[block] = np.array([column[block] for column in columns]).T
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(copy, range(0, len(values), step)))
     return values
 
 
@@ -183,7 +197,7 @@ class _Reader:
         """The columns as numbers, with NaN for the user's missing codes."""
         columns = []
         for j in positions:
-            column = chunk.columns[j]
+            column = spelled(chunk.columns[j])
             if column.dtype == object:
                 words = [i for i, cell in enumerate(column) if isinstance(cell, str)]
                 if words:
@@ -197,8 +211,8 @@ class _Reader:
         return np.where(matches(column, np.array(codes)), np.nan, column) if codes else column
 
     def refuse_text(self, chunk: _Chunk, j: int, words: list[int]) -> InputError:
-        i = next((i for i in words if isinstance(parse(chunk.columns[j][i]), str)), words[0])
-        cell, row = chunk.columns[j][i].strip(), chunk.rows[i]
+        i = next((i for i in words if isinstance(parse(show(chunk.columns[j][i])), str)), words[0])
+        cell, row = show(chunk.columns[j][i]), chunk.rows[i]
         remedy = f"Leave the column out with {self.drop_flag(j)}"
         if "," in cell and self.options.decimal == "auto" and is_number(parse(cell, ",")):
             remedy = "Pass --decimal comma, or --decimal point if commas group the thousands"
@@ -237,8 +251,8 @@ class _Reader:
         bad = np.isinf(y) if self.options.missing == "drop-rows" else ~np.isfinite(y)
         if bad.any():
             raise InputError(
-                f"y is missing or infinite at row {rows[bad.argmax()]}, {where}. It is never filled "
-                "in: correct it, or pass --missing drop-rows if it is missing."
+                f"y is missing or infinite at row {rows[bad.argmax()]}, {where}. It is never "
+                "filled in: correct it, or pass --missing drop-rows if it is missing."
             )
         census.check(self.options)
         return y, note

@@ -13,7 +13,8 @@ class Source:
     """`chunks()` yields successive rows as a list of columns.
 
     A column is numeric, with NaN where a value is missing, or has dtype object and mixes floats
-    with text. `index` lists the columns that the file itself declares to be row labels, and
+    with text, or is datetime64.
+    `index` lists the columns that the file itself declares to be row labels, and
     `labelled` is false for a bare array, whose leading column is data unless the user objects.
     """
 

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable
@@ -24,6 +25,10 @@ def text_source(path: str, zipped: bool, options: TableOptions) -> Source:
     """The table in a text file."""
     wanted = span(options.lines or "1-", "lines")
     last_row = max(span(text, "rows").stop for text in options.rows or ["1-"])
+    try:
+        "a".encode(options.encoding)
+    except LookupError as error:
+        raise InputError(f"--encoding {quote(options.encoding)} is no text encoding.") from error
     with (gzip.open if zipped else open)(path, "rt", encoding=options.encoding) as file:
         lines = islice(file, wanted.start, wanted.stop)
         head = list(islice(lines, 30))
@@ -46,10 +51,7 @@ def text_source(path: str, zipped: bool, options: TableOptions) -> Source:
     # Margins and trailing separators leave columns with no name and nothing in them.
     names = layout.names or [""] * len(columns)
     kept = [
-        bool(name)
-        or column.dtype == object
-        or not np.isnan(column[0])
-        or not np.isnan(column).all()
+        bool(name) or not (_is_empty(column[:1]).all() and _is_empty(column).all())
         for name, column in zip(names, columns, strict=True)
     ]
     if any(kept) and not all(kept):
@@ -69,7 +71,10 @@ def _read_in_bulk(
     query = """FROM read_csv(?, columns = ?, delim = ?, skip = ?, decimal_separator = ?,
         compression = ?, nullstr = ?, auto_detect = false, header = false, quote = '"',
         escape = '"', hive_partitioning = false)"""
-    types = {f"c{j}": "DOUBLE" if is_so else "VARCHAR" for j, is_so in enumerate(layout.numeric)}
+    first, _ = _read_rows(split(body, layout.separator, layout.start - 1), layout, 1, 1)
+    if any(isinstance(column[0], str) for column in compress(first, layout.numeric)):
+        return None
+    types = {f"c{j}": _sql_type(column[0]) for j, column in enumerate(first)}
     dialect = [layout.separator, layout.start - 1, layout.mark or ".", "gzip" if zipped else "none"]
     # Padding would pass for empty cells between spaces.
     missing = [word for word in MISSING if word or layout.separator != " "]
@@ -79,12 +84,23 @@ def _read_in_bulk(
     except InputError:
         return None
     # Stray quotes in a title can make DuckDB start on another line, and it keeps rows like ",,,".
-    first, _ = _read_rows(split(body, layout.separator, layout.start - 1), layout, 1, 1)
-    ours, theirs = ([c[:1] for c in compress(side, layout.numeric)] for side in (first, columns))
-    blank = np.arange(len(columns[0]))
-    for column in columns:
-        blank = blank[column[blank] == "" if column.dtype == object else np.isnan(column[blank])]
+    ours, theirs = ([c[:1] for c in side if c.dtype == float] for side in (first, columns))
+    blank = np.flatnonzero(_is_empty(columns[0]))
+    for column in columns[1:]:
+        blank = blank[_is_empty(column[blank])]
     return columns if np.array_equal(ours, theirs, equal_nan=True) and not blank.size else None
+
+
+def _is_empty(column: np.ndarray) -> np.ndarray:
+    return column == "" if column.dtype == object else np.isnan(column)
+
+
+def _sql_type(cell: float | str) -> str:
+    """The type of a column that starts with this cell. Times are far cheaper than their text."""
+    if not isinstance(cell, str):
+        return "DOUBLE"
+    iso = re.fullmatch(r"\d{4}-\d\d-\d\d( [\d:]{8})?", cell)
+    return "VARCHAR" if not iso else "TIMESTAMP" if iso[1] else "DATE"
 
 
 def _read_rows(

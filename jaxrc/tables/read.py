@@ -10,11 +10,13 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from jaxrc._errors import InputError
 from jaxrc.tables._binary import load_array, parquet_source
+from jaxrc.tables._columns import show
 from jaxrc.tables._select import TableStream, row_spans, select, summarise
 from jaxrc.tables._source import Source
 from jaxrc.tables._text import text_source
@@ -30,14 +32,19 @@ class Table:
     """What was read.
 
     `values` has shape (n, d). It is float64, except that NPY and NPZ arrays keep their dtype.
-    `labels` is y, as (n,) float64, and `row_labels` is (n,) text. `summary` is safe to print.
+    `labels` is y, as (n,) float64. `summary` is safe to print.
     """
 
     values: np.ndarray
     names: tuple[str, ...] | None
     labels: np.ndarray | None
-    row_labels: np.ndarray | None
     summary: str
+    _index: np.ndarray | None = None
+
+    @cached_property
+    def row_labels(self) -> np.ndarray | None:
+        """What labelled the rows, as (n,) text. Made on demand, since it is slow for millions."""
+        return None if self._index is None else np.frompyfunc(show, 1, 1)(self._index)
 
 
 def table_format(path: str, options: TableOptions) -> str:
@@ -74,19 +81,19 @@ def stream_table(path: str, options: TableOptions, chunk_cells: int = 1 << 24) -
     """A Parquet file of any size, to be read in float64 chunks of at most `chunk_cells` cells.
 
     The checks of `read_table` take one pass over the file, here. Only y and one byte a row stay in
-    memory, so `row_labels` is None.
+    memory.
     """
     with _refusals(path):
         if table_format(path, options) != "parquet" or not os.path.isfile(path):
             raise InputError("Streaming needs a Parquet file on disk.")
         source = parquet_source(os.path.abspath(path), chunk_cells)
-        return select(source, options, _FLOAT64, keep_row_labels=False)
+        return select(source, options, _FLOAT64)[0]
 
 
 def _gather(source: Source, options: TableOptions, dtype: np.dtype) -> Table:
-    stream = select(source, options, dtype, keep_row_labels=True)
+    stream, index = select(source, options, dtype)
     (values,) = stream.chunks()
-    return Table(values, stream.names, stream.labels, stream.row_labels, stream.summary)
+    return Table(values, stream.names, stream.labels, stream.summary, index())
 
 
 def _from_array(values: np.ndarray, notes: tuple[str, ...], options: TableOptions) -> Table:
@@ -97,7 +104,7 @@ def _from_array(values: np.ndarray, notes: tuple[str, ...], options: TableOption
         values = values[rows.start : rows.stop]
         only = [f"only rows {options.rows[0]}"] if options.rows else []
         summary = summarise(values.shape, [*notes, f"dtype {values.dtype}", *only])
-        return Table(values, None, None, None, summary)
+        return Table(values, None, None, summary)
     columns = list(np.asarray(values).T)
     source = Source(len(columns), len(values), None, lambda: iter([columns]), notes, labelled=False)
     needs_nan = options.missing_codes and values.dtype.kind != "f"
@@ -112,9 +119,11 @@ def _regular_file(path: str) -> Iterator[str]:
         return
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         copy = os.path.join(folder, "table")
-        with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as pipe:
-            with open(copy, "wb") as file:
-                shutil.copyfileobj(pipe, file)
+        with (
+            nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as pipe,
+            open(copy, "wb") as file,
+        ):
+            shutil.copyfileobj(pipe, file)
         yield copy
 
 
@@ -123,15 +132,7 @@ def _refusals(path: str) -> Iterator[None]:
     """Turn whatever a bad file raises into a printable InputError that names the file."""
     try:
         yield
-    except (
-        OSError,
-        ValueError,
-        EOFError,
-        LookupError,
-        csv.Error,
-        zlib.error,
-        zipfile.BadZipFile,
-    ) as error:
+    except (OSError, ValueError, EOFError, csv.Error, zlib.error, zipfile.BadZipFile) as error:
         cause = getattr(error, "strerror", None) or str(error)
         if isinstance(error, UnicodeError):
             cause = (

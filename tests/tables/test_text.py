@@ -1,0 +1,132 @@
+"""Ordinary ways of saving a table need no flags."""
+
+import gzip
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from jaxrc._errors import InputError
+from jaxrc.tables import TableOptions, _text, read_table
+
+CLEAN = "date,a,b\n2020-01-31,0.015,-0.02\n2020-02-29,1234.5,0.04\n2020-03-31,-0.5,0.125\n"
+VALUES = [[0.015, -0.02], [1234.5, 0.04], [-0.5, 0.125]]
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+RNG = np.random.default_rng(0)
+FLOATS = RNG.normal(size=(12, 4))
+PIXELS = RNG.integers(0, 17, (12, 64)) * (np.arange(64) > 0)
+MATRICES = {
+    "floats": FLOATS,
+    "pixels": PIXELS,
+    "losses": RNG.integers(0, 2, (12, 3)),
+    "gram": FLOATS @ FLOATS.T,
+    "integer gram": PIXELS @ PIXELS.T,
+    "products": np.outer(np.arange(1, 13), np.arange(1, 13)),
+    "two rows": np.array([[1.0], [-1.0]]),
+    "extremes": np.array([[1e200, 1e8 + 0.1], [-3e200, 1e8 + 0.2]]),
+}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        *(CLEAN.replace(",", separator) for separator in ["\t", ";", "|", " ", "   ", " , "]),
+        *(CLEAN.replace("\n", end) for end in ["\r\n", "\r", "\n\n", ",\n", "\n,,\n", "\n# so\n"]),
+        "\ufeff" + CLEAN,
+        EUROPEAN,
+        EUROPEAN.replace("1234", "1.234"),
+        CLEAN.replace("1234.5", '"1,234.5"'),
+        CLEAN.replace("0.015", "1.5%").replace("-0.02", "(2 %)").replace("-0.5", "−0.5"),
+        'Returns, net of "fees", in 2020\n\n' + CLEAN,
+        "Returns,,\nRows:,3,\n,,\n" + CLEAN,
+        '"' + CLEAN.strip().replace(",", '","').replace("\n", '"\n"') + '"',
+        CLEAN.replace("date,", ""),
+    ],
+)
+def test_spellings(read, text):
+    table = read(text)
+    assert_array_equal(table.values, VALUES, strict=True)
+    assert table.names == ("a", "b")
+    assert list(table.row_labels) == [x[:10] for x in CLEAN.split()[1:]]
+
+
+@pytest.mark.parametrize("matrix", MATRICES.values(), ids=MATRICES)
+def test_matrices(read, matrix):
+    frame = pd.DataFrame(matrix)
+    named = frame.add_prefix("V")
+    saved = io.StringIO()
+    np.savetxt(saved, matrix, header=" ".join(named.columns))
+    for text, names in [
+        (frame.to_csv(index=False, header=False), None),
+        (frame.to_csv(), tuple(map(str, frame.columns))),
+        (frame.to_csv(index=False), tuple(map(str, frame.columns))),
+        (named.to_csv(index=False), tuple(named.columns)),
+        (named.set_axis(frame.index.map(lambda i: str(i + 1))).to_csv(quoting=2), (*named,)),
+        (saved.getvalue(), tuple(named.columns)),
+    ]:
+        if matrix is MATRICES["products"] and text.startswith("0,1"):
+            continue  # as good a first row as any: see test_header_in_doubt
+        table = read(text)
+        assert_array_equal(table.values, matrix)
+        assert table.names == names
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("1\n2\n", [[1], [2]]),
+        ("0\n1\n", [[0], [1]]),
+        ("0,1\n1,1\n0,0\n", [[0, 1], [1, 1], [0, 0]]),
+        ("1,2\n3,4\n5,6\n", [[1, 2], [3, 4], [5, 6]]),
+        ("1.5,2,3\n", [[1.5, 2, 3]]),
+        ("1,5;2,5\n3,5;4\n", [[1.5, 2.5], [3.5, 4]]),
+        ("a,b\nTrue,False\nFALSE,TRUE\n", [[1, 0], [0, 1]]),
+        ("Index,Fund\n0.5,1\n0.25,2\n", [[0.5, 1], [0.25, 2]]),
+        ("a,when\n0.5,2020-01-01\n0.25,2020-01-02\n", [[0.5], [0.25]]),
+        ("ann,1,2\nbob,3,4\n", [[1, 2], [3, 4]]),
+        ("date,5,10\n2020-01-01,1,2\n2020-01-02,3,4\n", [[1, 2], [3, 4]]),
+        (",Unnamed: 0,date,a\n0,0,2020-01-01,7\n1,1,2020-01-02,8\n", [[7], [8]]),
+        ('"a" "b"\n"1" 0.5 2\n"2" 1.5 3\n', [[0.5, 2], [1.5, 3]]),
+        ("0,1,y\n0.5,1.5,1\n2.5,3.5,0\n", [[0.5, 1.5, 1], [2.5, 3.5, 0]]),
+    ],
+)
+def test_small_tables(read, text, values):
+    assert_array_equal(read(text).values, values)
+
+
+def test_gzip_and_encoding(read):
+    assert_array_equal(read(gzip.compress(CLEAN.encode()), name="T.CSV.GZ").values, VALUES)
+    with pytest.raises(InputError, match="--encoding utf-16"):
+        read(CLEAN.encode("utf-16"))
+    assert_array_equal(read(CLEAN.encode("utf-16"), "--encoding utf-16").values, VALUES)
+
+
+@pytest.mark.parametrize("text", [CLEAN, EUROPEAN, "Title\r\n\r\n" + CLEAN.replace("\n", "\r\n")])
+def test_large_files_are_not_read_row_by_row(tmp_path, monkeypatch, text):
+    limits, read_rows = [], _text._read_rows
+    monkeypatch.setattr(_text, "BULK_BYTES", 0)
+    monkeypatch.setattr(_text, "_read_rows", lambda *a: limits.append(a[-1]) or read_rows(*a))
+    (tmp_path / "t.csv").write_bytes(text.encode())
+    assert_array_equal(read_table(str(tmp_path / "t.csv"), TableOptions()).values, VALUES)
+    assert limits == [1]
+
+
+def test_standard_input_and_imports():
+    script = """
+import sys, importlib.util
+# The package root is left out, so that only the reader's own imports count.
+sys.modules["jaxrc"] = importlib.util.module_from_spec(importlib.util.find_spec("jaxrc"))
+import jaxrc.tables as tables
+assert not {"numpy", "duckdb", "jax"} & set(sys.modules)
+from jaxrc.tables import _text
+_text.BULK_BYTES = 0
+print(tables.read_table("-", tables.TableOptions()).values.tolist())
+assert not {"jax", "pandas", "pyarrow"} & set(sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", script], input=CLEAN.encode(), capture_output=True)
+    assert (done.stderr, done.stdout.decode().strip()) == (b"", str(VALUES))
