@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxrc._bind import Bound, bind
+from jaxrc._crossfit import PREFIX, controlled, half_moments
 from jaxrc._device import accelerator_bytes
 from jaxrc._keys import Key, Words
 from jaxrc._moments import Moments
@@ -21,7 +22,6 @@ from jaxrc.classes.base import FunctionClass, Solver
 from jaxrc.signs import Plan, Scheme, choose_plan
 
 _CALL_SECONDS = 0.2  # Ctrl-C cannot interrupt a compiled loop, so each one is short
-_CONTROL_DRAWS = 1024  # a control variate skews the values, which a t interval over few would miss
 _ROUNDING = 4  # the allowance for rounding, in machine epsilons of the value
 
 
@@ -45,12 +45,17 @@ class Sampler:
         if self.control and found.control is not None:
             value = value - found.control
         columns = {"value": value, **(found.details or {})}
+        if self.control and found.covariate is not None:
+            columns["covariate"] = found.covariate
         return {name: column.mean(0, dtype=value.dtype) for name, column in columns.items()}
 
     def batch_moments(self, first: Any, stop: Any) -> dict[str, Moments]:
         """The moments of the batch at `first`, without any blocks from `stop` on."""
-        live = first + jnp.arange(self.batch) < stop
-        return {name: Moments.of(means, live) for name, means in self.block_means(first).items()}
+        indices, columns = first + jnp.arange(self.batch), self.block_means(first)
+        live, halves = indices < stop, {}
+        if "covariate" in columns:
+            halves = half_moments(columns["value"], columns.pop("covariate"), indices, live)
+        return {name: Moments.of(means, live) for name, means in columns.items()} | halves
 
 
 Totals = dict[str, Moments]
@@ -110,7 +115,7 @@ class Job:
         )
         batch = problem.solver.batch(plan.size)
         batch = blocks if blocks < 2 * batch else batch
-        control &= plan.scheme != "exhaustive" and plan.draws(blocks) >= _CONTROL_DRAWS
+        control &= plan.scheme != "exhaustive" and plan.draws(blocks) >= problem.control_draws
         sampler = Sampler(problem.solver, problem.weights, bound.sample.key, plan, batch, control)
         return cls(bound, sampler, blocks)
 
@@ -147,7 +152,7 @@ class Job:
 
     def estimate(self, totals: Totals, blocks: int) -> Estimate:
         """The estimate from the moments of `blocks` blocks."""
-        problem, plan, moments = self.bound.problem, self.sampler.plan, totals["value"]
+        problem, plan, moments = self.bound.problem, self.sampler.plan, controlled(totals)
         traced = is_traced(moments, self.bound.unit)
         scalar, sqrt = (jnp.asarray, root) if traced else (float, math.sqrt)
         mean, squares = scalar(moments.mean), scalar(moments.squares)
@@ -160,7 +165,8 @@ class Job:
             stderr = sqrt(squares / (blocks * (blocks - 1.0)) + rounding**2)
         value, stderr, rounding = (self.bound.unit * part for part in (mean, stderr, rounding))
         self.bound.check_finite(value)
-        details = {name: scalar(part.mean) for name, part in totals.items() if name != "value"}
+        shown = (name for name in totals if name != "value" and not name.startswith(PREFIX))
+        details = {name: scalar(totals[name].mean) for name in shown}
         return Estimate(
             value,
             stderr,

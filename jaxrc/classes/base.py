@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import numpy as np
 
+from jaxrc._ascent import Ascent, Model
 from jaxrc._checks import Scalar
 from jaxrc._data.sample import Sample
 from jaxrc._errors import InputError
@@ -27,12 +28,14 @@ class Suprema(NamedTuple):
         minus: The same for −σ.
         control: A term of mean exactly 0 whose subtraction lowers the variance, or None.
         details: Figures without a unit whose means the estimate reports, or None.
+        covariate: Like `control`, but its coefficient is left for the engine to fit.
     """
 
     plus: jax.Array
     minus: jax.Array
     control: jax.Array | None = None
     details: dict[str, jax.Array] | None = None
+    covariate: jax.Array | None = None
 
 
 class Solver(abc.ABC):
@@ -89,6 +92,8 @@ class Problem:
         outputs: Signs per example.
         weights: A factor on each example's signs, of size about 1, or None.
         usual_draws: The default number of draws.
+        control_draws: The fewest draws for which a control variate is used. It skews the values,
+            which a t interval over few of them would miss.
         largest_block: The largest Hadamard block that pays; 1 makes "auto" independent.
         details: Figures to report in the estimate.
         notes: Remarks to report in the estimate.
@@ -102,10 +107,19 @@ class Problem:
     outputs: int = 1
     weights: Any = None
     usual_draws: int = 8192
+    control_draws: int = 1024
     largest_block: int = 1
     details: dict[str, Scalar] = dataclasses.field(default_factory=dict)
     notes: tuple[str, ...] = ()
     failure: str = "the suprema are not finite"
+
+
+class Modelled(NamedTuple):
+    """A class on a sample as ascent sees it: its scores are `unit` times the model's."""
+
+    model: Model
+    unit: Scalar
+    ascent: Ascent = Ascent()
 
 
 class FunctionClass(abc.ABC):
@@ -121,6 +135,19 @@ class FunctionClass(abc.ABC):
         Raises `InputError`, with the reason, where there is none.
         """
         return self
+
+    def lower(self) -> "FunctionClass":
+        """The class that this one stands for, of kind "unbiased" or "lower". Mostly, itself."""
+        return self
+
+    def model(self, sample: Sample) -> Modelled:
+        """Every function of the class, for ascent on something other than its plain sums."""
+        raise InputError(f"{type(self).__name__} cannot be searched by ascent")
+
+    @property
+    def symmetric(self) -> bool:
+        """Whether the class is known to hold the negative of each of its functions."""
+        return False
 
     def wants_float64(self, rows: int) -> bool:
         """Whether concrete float64 data of `rows` examples should be worked on in float64.

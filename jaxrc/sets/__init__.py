@@ -3,6 +3,19 @@
 from jaxrc.sets._ball import Ball
 from jaxrc.sets._base import Set
 from jaxrc.sets._box import Box
+from jaxrc.sets._matrix import RowBall, SpectralBall
 from jaxrc.sets._simplex import Simplex
+from jaxrc.sets._tree import Frozen, Layout, PerLeaf, project
 
-__all__ = ["Ball", "Box", "Set", "Simplex"]
+__all__ = [
+    "Ball",
+    "Box",
+    "Frozen",
+    "Layout",
+    "PerLeaf",
+    "RowBall",
+    "Set",
+    "Simplex",
+    "SpectralBall",
+    "project",
+]

@@ -4,12 +4,14 @@ import math
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
+from jax import lax
 
 from jaxrc._checks import Scalar, nonnegative, number
 from jaxrc._errors import InputError
 from jaxrc._numerics import norm
 from jaxrc._pytree import pytree, settle, static
-from jaxrc.sets._base import Set
+from jaxrc.sets._base import Set, by_peak
 from jaxrc.sets._simplex import Simplex
 
 
@@ -34,6 +36,33 @@ class Ball(Set):
     def support(self, z: jax.Array) -> jax.Array:
         return self.radius * norm(z, self.dual)
 
+    def support_point(self, z: jax.Array) -> jax.Array:
+        if self.norm == math.inf:
+            return self.radius * jnp.sign(z)
+        z = by_peak(z)
+        if self.norm == 1:
+            z = jnp.where(jnp.abs(z) == jnp.max(jnp.abs(z)), z, 0)
+        elif self.norm != 2:
+            z = jnp.sign(z) * jnp.abs(z) ** (self.dual - 1)
+        length = norm(z, self.norm)
+        return z * (self.radius / jnp.where(length > 0, length, 1))
+
+    def project(self, w: jax.Array) -> jax.Array:
+        if self.norm == math.inf:
+            return jnp.clip(w, -self.radius, self.radius)
+        unit = w / (self.radius + (self.radius == 0))
+        length = jnp.max(jnp.abs(unit)) * norm(by_peak(unit), self.norm)
+        if self.norm == 2:
+            nearest = Ball().support_point(unit)
+        elif self.norm == 1:
+            nearest = jnp.sign(unit) * Simplex().project(jnp.abs(unit))
+        else:
+            nearest = jnp.sign(unit) * _shrink(jnp.abs(unit), self.norm)
+        return self.radius * jnp.where(length <= 1, unit, nearest)
+
+    def gauge(self, w: jax.Array) -> jax.Array:
+        return norm(w, self.norm) / self.radius
+
     def bounds(self, spread: jax.Array, symmetrized: bool) -> dict[str, Scalar]:
         if self.norm == 1:
             return Simplex(self.radius).bounds(spread, symmetrized=True)
@@ -56,3 +85,25 @@ class Ball(Set):
     @property
     def join(self) -> Callable[[jax.Array], jax.Array]:
         return lambda pieces: norm(pieces, self.dual, axis=0)
+
+
+def _shrink(size: jax.Array, order: float) -> jax.Array:
+    """The projection of `size` ≥ 0 on the unit Lp sphere: y + λ y^(p−1) = size, with ‖y‖_p = 1."""
+
+    def solution(multiplier: jax.Array) -> jax.Array:
+        return _bisect(lambda y: y + multiplier * y ** (order - 1) > size, jnp.minimum(size, 2))
+
+    # λ = ‖size − y‖_q, which is at most ‖size‖₁.
+    y = solution(_bisect(lambda at: norm(solution(at), order) < 1, jnp.sum(size)))
+    return y / jnp.maximum(norm(y, order), 1)
+
+
+def _bisect(too_large: Callable[[jax.Array], jax.Array], most: jax.Array) -> jax.Array:
+    """For each entry, the point of [0, most] at which `too_large` turns true."""
+
+    def halve(_: int, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        low, step = state
+        return jnp.where(too_large(low + step), low, low + step), step / 2
+
+    digits = jnp.finfo(most.dtype).nmant + 8
+    return lax.fori_loop(0, digits, halve, (jnp.zeros_like(most), most / 2))[0]

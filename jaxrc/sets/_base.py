@@ -5,20 +5,40 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from jaxrc._checks import Scalar
+from jaxrc._errors import InputError
+
+
+def by_peak(z: jax.Array) -> jax.Array:
+    """`z` over its largest magnitude, so that its powers neither overflow nor vanish."""
+    peak = jnp.max(jnp.abs(z))
+    return z / jnp.where(peak > 0, peak, 1)
 
 
 class Set(abc.ABC):
     """A bounded, closed, convex set W of arrays. Subclasses are pytrees.
 
-    `support` is all that `Linear` needs. The methods with defaults are hints that make it faster
-    or more accurate.
+    `support` is all that `Linear` and the default ascent need, and other optimisers need `project`
+    too. The methods with defaults are hints that make them faster or more accurate.
     """
 
     @abc.abstractmethod
     def support(self, z: jax.Array) -> jax.Array:
         """The support function, max over w in W of ⟨w, z⟩."""
+
+    def support_point(self, z: jax.Array) -> jax.Array:
+        """A point of W at which ⟨w, z⟩ is largest: the gradient of the support function."""
+        return jnp.nan_to_num(jax.grad(self.support)(by_peak(z)))
+
+    def project(self, w: jax.Array) -> jax.Array:
+        """The point of W nearest to `w` in the Euclidean norm."""
+        raise InputError(f"{type(self).__name__} has no projection: give it a `project` method")
+
+    def gauge(self, w: jax.Array) -> jax.Array | None:
+        """For a ball, the divisor that puts `w` on its boundary, which broadcasts with `w`."""
+        return None
 
     def support_of_negative(self, z: jax.Array) -> jax.Array:
         """The support function at −z."""
@@ -32,6 +52,11 @@ class Set(abc.ABC):
     @property
     def euclidean(self) -> bool:
         """Whether the unit form of W has the Euclidean norm as its support function."""
+        return False
+
+    @property
+    def needs_axes(self) -> bool:
+        """Whether W depends on the shape of w, so that it cannot hold a flattened tree."""
         return False
 
     @property
@@ -52,6 +77,14 @@ class Set(abc.ABC):
     def unit(self) -> tuple["Set", Scalar]:
         """A set of size about 1, and the factor that scales it to W."""
         return self, 1.0
+
+    def frame(self) -> tuple["Set", Any, Any]:
+        """A fixed set U, a centre and a scale with W = centre + scale · U, entry by entry.
+
+        Ascent works on U, so it does not depend on the size of W, which still gets a gradient.
+        """
+        unit, scale = self.unit()
+        return unit, 0.0, scale
 
     def centred(self) -> "Set":
         """A translate of W near the origin. Translation does not change the complexity."""

@@ -1,5 +1,6 @@
 """Boxes."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from jaxrc._checks import Scalar
 from jaxrc._errors import InputError
 from jaxrc._numerics import norm
 from jaxrc._pytree import is_traced, pytree, settle
+from jaxrc.sets._ball import Ball
 from jaxrc.sets._base import Set
 
 
@@ -37,8 +39,24 @@ class Box(Set):
         settle(self, lo=lo.copy(), hi=hi.copy())
 
     def support(self, z: jax.Array) -> jax.Array:
-        lo, hi = (jnp.broadcast_to(end, z.shape).astype(z.dtype) for end in (self.lo, self.hi))
+        lo, hi = self._ends(z)
         return jnp.sum(jnp.maximum(lo * z, hi * z))
+
+    def support_point(self, z: jax.Array) -> jax.Array:
+        lo, hi = self._ends(z)
+        return jnp.where(z > 0, hi, lo)
+
+    def project(self, w: jax.Array) -> jax.Array:
+        return jnp.clip(w, *self._ends(w))
+
+    def frame(self) -> tuple[Set, Any, Any]:
+        half = self.hi / 2 - self.lo / 2
+        if is_traced(self):
+            half = half * jnp.where((half >= 0) & jnp.isfinite(half), 1.0, jnp.nan)
+        return Ball(1.0, math.inf), self.hi / 2 + self.lo / 2, half
+
+    def _ends(self, like: jax.Array) -> list[jax.Array]:
+        return [jnp.broadcast_to(end, like.shape).astype(like.dtype) for end in (self.lo, self.hi)]
 
     def bounds(self, spread: jax.Array, symmetrized: bool) -> dict[str, Scalar]:
         middle = norm((self.hi + self.lo) / 2 * spread, 1) if symmetrized else 0

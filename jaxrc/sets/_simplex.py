@@ -23,6 +23,17 @@ class Simplex(Set):
     def support(self, z: jax.Array) -> jax.Array:
         return self.radius * jnp.max(z)
 
+    def support_point(self, z: jax.Array) -> jax.Array:
+        top = (z == jnp.max(z)).astype(z.dtype)
+        return top * (self.radius / top.sum())
+
+    def project(self, w: jax.Array) -> jax.Array:
+        from optax.projections import projection_simplex  # slow to import, and rarely needed
+
+        # A shift changes nothing, and keeps the largest entries' digits when the radius is small.
+        unit = (w - jnp.max(w)) / (self.radius + (self.radius == 0))
+        return self.radius * projection_simplex(jnp.maximum(unit, -1))
+
     def support_of_negative(self, z: jax.Array) -> jax.Array:
         return -self.radius * jnp.min(z)
 

@@ -1,0 +1,74 @@
+"""A class as ascent sees it."""
+
+import abc
+import dataclasses
+import math
+from typing import Any, Self, TypeAlias
+
+import jax
+import jax.numpy as jnp
+
+from jaxrc.sets import Set
+
+Point: TypeAlias = tuple[jax.Array, ...]
+"""One array for each of a model's sets."""
+
+
+class Model(abc.ABC):
+    """Scores on a sample, as a function of a point of fixed sets. Subclasses are pytrees.
+
+    Radii belong inside `scores`, so that a gradient reaches them while the point is held fixed.
+
+    Attributes:
+        x: Everything that has one row per example.
+        sets: The sets, each of size about 1.
+        anchor: A point of them, which also gives the shapes and the dtype.
+    """
+
+    x: Any
+    sets: tuple[Set, ...]
+    anchor: Point
+
+    @abc.abstractmethod
+    def scores(self, point: Point, variant: Any) -> jax.Array:
+        """Numbers of size about 1, of shape (rows, outputs)."""
+
+    def correlation(self, point: Point, variant: Any, signs: jax.Array) -> jax.Array:
+        """Σ σ_i f(x_i), for `signs` of shape (outputs, rows)."""
+        return jnp.sum(self.scores(point, variant).T * signs)
+
+    @property
+    def variants(self) -> int:
+        """The class is a union of this many families, which `variant` counts from 0."""
+        return 1
+
+    @property
+    def symmetric(self) -> bool:
+        """Whether the class is known to hold the negative of each of its functions."""
+        return False
+
+    @property
+    def rows(self) -> int:
+        """The number of examples."""
+        return len(jax.tree.leaves(self.x)[0])
+
+    @property
+    def size(self) -> int:
+        """The numbers in a point."""
+        return sum(math.prod(array.shape) for array in self.anchor)
+
+    def row(self, index: Any) -> Self:
+        """The same model on one example."""
+        x = jax.tree.map(lambda leaf: leaf[index][None], self.x)
+        return dataclasses.replace(self, x=x)  # type: ignore[type-var]
+
+    def random_point(self, key: jax.Array) -> Point:
+        """A point in a random direction, on the boundary of each ball."""
+        noise = jax.random.normal(key, (self.size,), jnp.float32)
+        point = []
+        for each, like in zip(self.sets, self.anchor, strict=True):
+            part, noise = noise[: like.size].reshape(like.shape), noise[like.size :]
+            part = part.astype(like.dtype)
+            gauge = each.gauge(part)
+            point.append(each.support_point(part) if gauge is None else part / (gauge + 1e-30))
+        return tuple(point)

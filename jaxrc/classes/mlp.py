@@ -1,0 +1,92 @@
+"""Multilayer perceptrons with a norm budget on each layer."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrc._ascent import Ascent
+from jaxrc._checks import Scalar, count, nonnegative, one_of
+from jaxrc._data.sample import Sample
+from jaxrc._data.table import load
+from jaxrc._errors import InputError
+from jaxrc._pytree import is_traced, pytree, settle, static
+from jaxrc.classes.ascent import ascent_problem, check_ascent
+from jaxrc.classes.base import FunctionClass, Modelled, Problem
+from jaxrc.classes.mlp_bound import NetworkBound, score_range
+from jaxrc.classes.network import ACTIVATIONS, NORMS, Layers, network
+
+
+@pytree
+class MLP(FunctionClass):
+    """{x ↦ W_D φ(… φ(W_1 x + b_1) …) + b_D : ‖W_l‖ ≤ radius_l, ‖b_l‖ ≤ bias_l}.
+
+    Estimates are by ascent, and so "lower"; `jaxrc.bracket` adds a proved upper bound.
+
+    Args:
+        hidden: The widths of the hidden layers. A network has one layer more than these.
+        radius: One budget for every layer's weights, or one for each layer.
+        norm: "frobenius", "spectral", or "row_l1", which bounds the L1 norm of the weights into
+            each unit.
+        activation: φ: "relu" or "tanh".
+        bias: The budget for the biases, given like `radius`; 0 leaves them out. It bounds their
+            Euclidean norm, or with "row_l1" each of them.
+        outputs: Scores per example. Each has a sign of its own.
+        ascent: The steps, restarts and optimiser, where the defaults are not wanted.
+    """
+
+    layers: Layers
+    ascent: Ascent = static()
+
+    def __init__(
+        self,
+        hidden: int | Sequence[int] = (32,),
+        radius: Scalar | Sequence[Scalar] = 1.0,
+        norm: str = "frobenius",
+        activation: str = "relu",
+        bias: Scalar | Sequence[Scalar] = 0.0,
+        *,
+        outputs: int = 1,
+        ascent: Ascent | None = None,
+    ) -> None:
+        one_of("norm", norm, NORMS)
+        one_of("activation", activation, ACTIVATIONS)
+        widths = tuple(count("each hidden width", width) for width in _listed(hidden) or [hidden])
+        widths += (count("outputs", outputs),)
+        radii, biases = (
+            _per_layer(*given, len(widths)) for given in (("radius", radius), ("bias", bias))
+        )
+        # Leaving a bias out changes the structure, so that it stays known under `jit`.
+        present = tuple(each if is_traced(each) or each else None for each in biases)
+        layers = Layers(radii, present, widths, norm, activation)
+        settle(self, layers=layers, ascent=check_ascent(ascent))
+
+    def bind(self, sample: Sample) -> Problem:
+        table, unit = load(sample.table)
+        layers = self.layers.narrowed()
+        shown = Modelled(*network(layers, table, unit, solve_head=True), self.ascent)
+        problem = ascent_problem(shown, sample, layers.linear(table))
+        return dataclasses.replace(problem, scores=lambda: score_range(self.layers, table, unit))
+
+    def model(self, sample: Sample) -> Modelled:
+        return Modelled(*network(self.layers, *load(sample.table)), self.ascent)
+
+    def upper(self) -> FunctionClass:
+        return NetworkBound(self.layers)
+
+    @property
+    def symmetric(self) -> bool:
+        return True
+
+
+def _listed(value: Any) -> list[Any]:
+    many = isinstance(value, list | tuple) or np.ndim(value) == 1
+    return list(value) if many else []
+
+
+def _per_layer(name: str, value: Any, layers: int) -> tuple[Scalar, ...]:
+    values = _listed(value) or [value] * layers
+    if len(values) != layers:
+        raise InputError(f"{name} must be one number, or one for each of the {layers} layers")
+    return tuple(nonnegative(name, each) for each in values)

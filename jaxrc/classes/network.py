@@ -1,0 +1,152 @@
+"""The layers of a perceptron, and the model that ascent climbs."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxrc._ascent import Model, Point
+from jaxrc._checks import Scalar, nonnegative
+from jaxrc._data.table import DeviceTable, Table
+from jaxrc._errors import InputError
+from jaxrc._numerics import matmul
+from jaxrc._pytree import is_traced, pytree, static
+from jaxrc.classes.linear import LinearSolver
+from jaxrc.sets import Ball, RowBall, Set, SpectralBall
+
+NORMS = ("frobenius", "spectral", "row_l1")
+ACTIVATIONS = ("relu", "tanh")
+MAX_WEIGHTS = 2**27
+_GAINS = (2.0**-30, 2.0**30)  # below, tanh is linear to rounding; above, a step
+
+
+@pytree
+class Layers:
+    """The budgets and widths of every layer, the output layer last. An absent bias is None."""
+
+    radii: tuple[Scalar, ...]
+    biases: tuple[Scalar | None, ...]
+    widths: tuple[int, ...] = static()
+    norm: str = static()
+    activation: str = static()
+
+    @property
+    def rowwise(self) -> bool:
+        """Whether each unit has a budget of its own."""
+        return self.norm == "row_l1"
+
+    def budgets(self) -> Iterator[tuple[Scalar, Scalar]]:
+        """The radius and the bias of each layer. Those that became bad under a trace are NaN."""
+        for radius, bias in zip(self.radii, self.biases, strict=True):
+            yield nonnegative("radius", radius), 0.0 if bias is None else nonnegative("bias", bias)
+
+    def weights(self, units: int) -> Set:
+        """The unit set for the weights of a layer, of shape (units, inputs)."""
+        if self.rowwise:
+            return Ball(1.0, 1) if units == 1 else RowBall(1.0, 1)
+        return SpectralBall() if self.norm == "spectral" and units > 1 else Ball()
+
+    def linear(self, table: Table) -> LinearSolver:
+        """The solver for one layer of this kind, of radius 1."""
+        outputs = self.widths[-1]
+        return LinearSolver(table, self.weights(outputs if self.rowwise else 1), None, outputs)
+
+    def narrowed(self) -> "Layers":
+        """Layers with the same suprema and, where that is proved, fewer last hidden units."""
+        *_, width, outputs = self.widths
+        if self.rowwise:
+            width = min(width, outputs)
+        elif self.norm == "frobenius" and self.activation == "relu" and self.biases[-2] is None:
+            width = 1
+        return dataclasses.replace(self, widths=(*self.widths[:-2], width, outputs))
+
+
+@pytree
+class Network(Model):
+    """A perceptron whose layers are rescaled to give values of size about 1.
+
+    Attributes:
+        mixes: For each layer, the factors on its weights' part and its bias's part; or None for
+            the second, where it has no bias.
+        gains: For each tanh layer, the true size of its input.
+        head: The sets of the output layer, where `correlation` solves for it; else empty.
+    """
+
+    x: jax.Array
+    sets: tuple[Set, ...]
+    anchor: Point
+    mixes: tuple[tuple[Scalar, Scalar | None], ...]
+    gains: tuple[Scalar, ...]
+    head: tuple[Set, ...]
+    outputs: int = static()
+
+    def scores(self, point: Point, variant: Any) -> jax.Array:
+        if self.head:  # only the shapes matter, since `correlation` does not come here
+            return self._forward(point)[:1].T + jnp.zeros((1, self.outputs), self.x.dtype)
+        return self._forward(point).T
+
+    def correlation(self, point: Point, variant: Any, signs: jax.Array) -> jax.Array:
+        if not self.head:
+            return super().correlation(point, variant, signs)
+        hidden = self._forward(point)
+        if len(signs) == 1 or len(hidden) == 1:  # as a product this would be too thin to be fast
+            sums = jnp.sum(signs[:, None] * hidden[None], 2)
+        else:
+            sums = matmul(signs, hidden.T)
+        slope, shift = self.mixes[-1]
+        value = slope * self.head[0].support(sums)
+        return value if shift is None else value + shift * self.head[1].support(signs.sum(1))
+
+    @property
+    def symmetric(self) -> bool:
+        return True
+
+    def _forward(self, point: Point) -> jax.Array:
+        """The values of the last layer that `point` holds, of shape (units, rows)."""
+        values, parts = self.x.T, iter(point)
+        for layer, (slope, shift) in enumerate(self.mixes[:-1] if self.head else self.mixes):
+            values = matmul(slope * next(parts), values)
+            values = values if shift is None else values + shift * next(parts)[:, None]
+            if layer == len(self.mixes) - 1:
+                break
+            if self.gains:
+                gain = self.gains[layer]
+                values = jnp.tanh(gain * values) / jnp.minimum(gain, 1)
+            else:
+                values = jax.nn.relu(values)
+        return values
+
+
+def network(
+    layers: Layers, table: DeviceTable, unit: Scalar, solve_head: bool = False
+) -> tuple[Network, Scalar]:
+    """The model for `layers` on a table in `unit`s, and the unit of its scores."""
+    shapes = list(zip(layers.widths, (table.shape[1], *layers.widths), strict=False))
+    if (size := sum(map(math.prod, shapes))) > MAX_WEIGHTS:
+        raise InputError(f"a network is limited to {MAX_WEIGHTS:,} weights, and this has {size:,}")
+    xp: Any = jnp if is_traced(layers, unit) else np
+    mixes, gains, parts = [], [], []
+    for shape, bias, (radius, shift) in zip(shapes, layers.biases, layers.budgets(), strict=True):
+        slope = radius * unit
+        unit = slope + shift
+        unit = lax.stop_gradient(unit) if is_traced(unit) else unit
+        unit = unit + (unit == 0)
+        if not is_traced(unit) and math.isinf(unit):
+            raise InputError("the network's values overflow float64: rescale the data or the radii")
+        mixes.append((slope / unit, None if bias is None else shift / unit))
+        parts.append([(layers.weights(shape[0]), shape)])
+        if bias is not None:
+            parts[-1].append((Ball(1.0, math.inf if layers.rowwise else 2), shape[:1]))
+        if layers.activation == "tanh" and len(parts) < len(shapes):
+            gains.append(xp.clip(unit, *_GAINS))
+            unit = xp.minimum(unit, 1.0) if xp is jnp else min(unit, 1.0)
+    head = tuple(each for each, _ in parts.pop()) if solve_head else ()
+    sets, sizes = zip(*(part for layer in parts for part in layer), strict=True)
+    anchor = tuple(jnp.zeros(shape, table.dtype) for shape in sizes)
+    factors = jax.tree.map(lambda v: jnp.asarray(v, table.dtype), (tuple(mixes), tuple(gains)))
+    return Network(table.dense(), sets, anchor, *factors, head, layers.widths[-1]), unit

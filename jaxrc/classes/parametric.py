@@ -1,0 +1,196 @@
+"""Any model, as a black box."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxrc._ascent import Ascent, Model, Point
+from jaxrc._checks import Scalar
+from jaxrc._data.sample import Sample
+from jaxrc._data.scaling import device_unit, host_peak, unit_for, working_dtype
+from jaxrc._data.table import load
+from jaxrc._errors import InputError
+from jaxrc._pytree import is_traced, pytree, settle, static
+from jaxrc.classes.ascent import ascent_problem, check_ascent
+from jaxrc.classes.base import FunctionClass, Modelled, Problem
+from jaxrc.classes.linear import LinearSolver
+from jaxrc.sets import Ball, Layout, Set
+
+_TAME = 2.0**20  # magnitudes within this factor of 1 leave float32 room for a model's products
+
+
+@pytree
+class Parametric(FunctionClass):
+    """{x ↦ apply(params, x) : params meets `constraint`}, by ascent, so estimates are "lower".
+
+    Args:
+        apply: Maps parameters and n examples to scores of shape (n,), or (n, outputs) for one sign
+            per example and output. Written with JAX; an example's scores depend on it alone. It is
+            static: a new function recompiles.
+        init: Maps a key to parameters, as any pytree. It is called with `jax.random.key(0)`, for
+            the shapes, the frozen values and one candidate; ascent starts from random points.
+        constraint: A set from `jaxrc.sets` for all the parameters as one vector, `PerLeaf`, or a
+            prefix of the parameters' tree that holds sets, `PerLeaf` and `Frozen()`.
+        ascent: The steps, restarts and optimiser, where the defaults are not wanted.
+    """
+
+    apply: Callable[[Any, jax.Array], jax.Array] = static()
+    init: Callable[[jax.Array], Any] = static()
+    constraint: Any  # type: ignore[misc]
+    ascent: Ascent = static(default=Ascent())
+
+    def __init__(
+        self,
+        apply: Callable[[Any, jax.Array], jax.Array],
+        init: Callable[[jax.Array], Any],
+        constraint: Any,
+        ascent: Ascent | None = None,
+    ) -> None:
+        if not (callable(apply) and callable(init)):
+            raise InputError("Parametric takes two functions: apply(params, x) and init(key)")
+        if constraint is None:
+            raise InputError("give a constraint: an unbounded class has no finite complexity")
+        settle(self, apply=apply, init=init, constraint=constraint, ascent=check_ascent(ascent))
+
+    def bind(self, sample: Sample) -> Problem:
+        shown = self.model(sample)
+        problem = ascent_problem(shown, sample)
+        if sample.x.ndim != 2:
+            return problem
+        guide = LinearSolver(load(shown.model.x)[0], Ball(), None, problem.outputs)
+        return ascent_problem(shown, sample, guide)
+
+    def model(self, sample: Sample) -> Modelled:
+        params = self.init(jax.random.key(0))
+        layout = Layout.of(self.constraint, params)
+        if not layout.sets:
+            raise InputError("every parameter is frozen, or init(key) gave no float array")
+        sets, centres, scales = zip(*(each.frame() for each in layout.sets), strict=True)
+        x, valid, dtype = _inputs(sample, (centres, scales))
+        leaves, tree = jax.tree.flatten(params)
+        is_array = [isinstance(leaf, jax.Array | np.ndarray | np.generic) for leaf in leaves]
+        arrays = [leaf if array else None for leaf, array in zip(leaves, is_array, strict=True)]
+        others = tuple(
+            None if array else leaf for leaf, array in zip(leaves, is_array, strict=True)
+        )
+        frames = jax.tree.map(lambda part: _cast(part, dtype), (centres, scales))
+        layout = dataclasses.replace(layout, sets=sets)
+        box = _BlackBox(x, sets, (), layout, *frames, arrays, 1.0, others, tree, self.apply)
+        box, peak = _prepare(box)
+        unit: Scalar = peak if is_traced(peak) else unit_for(float(peak))
+        box = dataclasses.replace(box, gain=jnp.asarray(1 / unit, dtype))
+        for scale in scales:
+            valid = valid + 0 * jnp.sum(scale) if is_traced(scale) else valid
+        return Modelled(box, unit * valid, self.ascent)
+
+    def upper(self) -> FunctionClass:
+        raise InputError(
+            "no upper bound is proved for a black box: ascent only finds feasible points. "
+            "jaxrc.MLP, Linear and Kernel have one"
+        )
+
+    def wants_float64(self, rows: int) -> bool:
+        return True  # `_inputs` goes back to float32 where the data shows that nothing is lost
+
+
+@pytree
+class _BlackBox(Model):
+    """`arrays` and `others` are the leaves of the parameters, with None for those of the other."""
+
+    x: jax.Array
+    sets: tuple[Set, ...]
+    anchor: Point
+    layout: Layout
+    centres: Point
+    scales: Point
+    arrays: list[Any]
+    gain: Scalar
+    others: tuple[Any, ...] = static()
+    tree: Any = static()
+    apply: Callable[[Any, jax.Array], jax.Array] = static()
+
+    @property
+    def params(self) -> Any:
+        """The parameters that `init` gave."""
+        pairs = zip(self.arrays, self.others, strict=True)
+        return jax.tree.unflatten(self.tree, [b if a is None else a for a, b in pairs])
+
+    def scores(self, point: Point, variant: Any) -> jax.Array:
+        parts = zip(self.centres, self.scales, point, strict=True)
+        params = self.layout.scatter(
+            [centre + scale * w for centre, scale, w in parts], self.params
+        )
+        scores, rows = self.apply(params, self.x), len(self.x)
+        shape = getattr(scores, "shape", None)
+        if shape is None or shape[:1] != (rows,) or len(shape) > 2 or 0 in shape:
+            got = type(scores).__name__ if shape is None else f"shape {shape}"
+            raise InputError(
+                f"apply must give scores of shape ({rows},) or ({rows}, outputs): {got}"
+            )
+        if not jnp.issubdtype(scores.dtype, jnp.floating):
+            raise InputError(f"apply gave {scores.dtype} scores, which have no gradient to ascend")
+        dtype = point[0].dtype
+        scores = scores.astype(jnp.promote_types(scores.dtype, dtype))
+        return (scores * self.gain).astype(dtype).reshape(rows, -1)
+
+
+@jax.jit
+def _prepare(box: _BlackBox) -> tuple[_BlackBox, jax.Array]:
+    """`box` with the initial parameters, made feasible, as its anchor; and the scores' size."""
+    still = lax.stop_gradient(box)
+    anchor = []
+    for each, centre, scale, w in zip(
+        still.sets, still.centres, still.scales, still.layout.gather(still.params), strict=True
+    ):
+        w = jnp.nan_to_num((w.astype(scale.dtype) - centre) / scale, posinf=1, neginf=-1)
+        gauge = each.gauge(w)
+        anchor.append(each.support_point(w) if gauge is None else w / jnp.maximum(gauge, 1))
+    still = dataclasses.replace(still, anchor=tuple(anchor))
+    points = jax.vmap(still.random_point)(jax.random.split(jax.random.key(0), 3))
+    points = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), still.anchor, points)
+
+    def size(point: Point) -> jax.Array:
+        return jnp.nan_to_num(jnp.abs(still.scores(point, 0)), posinf=0).max()
+
+    peak = lax.map(size, points).max()
+    return dataclasses.replace(box, anchor=still.anchor), jnp.where(peak > 0, peak, 1)
+
+
+def _inputs(sample: Sample, frames: Any) -> tuple[jax.Array, Scalar, np.dtype]:
+    """`x` as the model sees it; 1, or NaN for bad traced values; and the dtype to work in."""
+    x, dtype, valid = sample.x, working_dtype(sample.x.dtype), 1.0
+    if isinstance(x, jax.Array):
+        valid = 1 + 0 * device_unit(x)
+    else:
+        host_peak(x)
+    if dtype == np.float64 and not sample.traced and _fits_float32(np.asarray(x), frames):
+        dtype = np.dtype(np.float32)
+    # Integers stay as they are, since they may be indices.
+    return jnp.asarray(x, dtype if jnp.issubdtype(x.dtype, jnp.floating) else None), valid, dtype
+
+
+def _fits_float32(x: np.ndarray, frames: Any) -> bool:
+    """Whether sizes are near 1, and no column's variation hides in its trailing digits."""
+    lo, hi = x.min(0).astype(float), x.max(0).astype(float)
+    reach = np.maximum(-lo, hi)
+    sizes = np.abs(np.concatenate([np.ravel(part) for part in jax.tree.leaves((reach, frames))]))
+    tame = (sizes == 0) | ((sizes > 1 / _TAME) & (sizes < _TAME))
+    return len(x) > 30 and bool(tame.all() and ((lo == hi) | (hi / 2 - lo / 2 > reach / 128)).all())
+
+
+def _cast(part: Any, dtype: np.dtype) -> jax.Array:
+    """A set's centre or scale in the working precision, which has to be able to hold it."""
+    if not is_traced(part):
+        peak, limits = float(np.max(np.abs(part))), np.finfo(dtype)
+        if peak and not float(limits.tiny) <= peak <= float(limits.max):
+            raise InputError(
+                f"a constraint of size 1e{math.log10(peak):.0f} is out of {dtype}'s range: "
+                "pass x as float64, or rescale the model"
+            )
+    return jnp.asarray(part, dtype)

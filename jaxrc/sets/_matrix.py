@@ -1,0 +1,116 @@
+"""Balls of matrices."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from jaxrc._checks import Scalar, count, nonnegative
+from jaxrc._errors import InputError
+from jaxrc._numerics import matmul, norm
+from jaxrc._pytree import pytree, settle, static
+from jaxrc.sets._ball import Ball
+from jaxrc.sets._base import Set, by_peak
+
+
+@pytree
+class SpectralBall(Set):
+    """{W : the largest singular value of W is at most radius}.
+
+    The last axis gives the columns and the others the rows, so a vector gets the Euclidean ball.
+    """
+
+    radius: Scalar = 1.0
+
+    def __post_init__(self) -> None:
+        settle(self, radius=nonnegative("radius", self.radius))
+
+    def support(self, z: jax.Array) -> jax.Array:
+        return self.radius * jnp.linalg.svdvals(_matrix(z)).sum()
+
+    def support_point(self, z: jax.Array) -> jax.Array:
+        # Directions in which z is only rounding error are left out.
+        noise = 8 * jnp.finfo(z.dtype).eps
+        return self.radius * _map_spectrum(by_peak(z), lambda values: values > noise * values[0])
+
+    def project(self, w: jax.Array) -> jax.Array:
+        return _map_spectrum(w, lambda values: jnp.minimum(values, self.radius))
+
+    def gauge(self, w: jax.Array) -> jax.Array:
+        return jnp.linalg.svdvals(_matrix(w))[0] / self.radius
+
+    def bounds(self, spread: jax.Array, symmetrized: bool) -> dict[str, Scalar]:
+        return {"jensen": self.radius * min(_matrix(spread).shape) ** 0.5 * norm(spread, 2)}
+
+    @property
+    def symmetric(self) -> bool:
+        return True
+
+    @property
+    def needs_axes(self) -> bool:
+        return True
+
+    def unit(self) -> tuple[Set, Scalar]:
+        return SpectralBall(), nonnegative("radius", self.radius)
+
+
+@pytree
+class RowBall(Set):
+    """{W : ‖w‖_p ≤ radius for every row w}, where a row runs along `axis` and p is `norm`.
+
+    For the weights into each unit, keep the default where the layer is `W @ x`, as in Equinox, and
+    give `axis=0` where it is `x @ W`, as in Flax.
+    """
+
+    radius: Scalar = 1.0
+    norm: float = static(default=2)
+    axis: int = static(default=-1)
+
+    def __post_init__(self) -> None:
+        row = Ball(self.radius, self.norm)
+        settle(self, radius=row.radius, norm=row.norm, axis=count("axis", self.axis, least=-32))
+
+    def support(self, z: jax.Array) -> jax.Array:
+        return self._each(Ball.support, z).sum()
+
+    def support_point(self, z: jax.Array) -> jax.Array:
+        return self._each(Ball.support_point, z)
+
+    def project(self, w: jax.Array) -> jax.Array:
+        return self._each(Ball.project, w)
+
+    def gauge(self, w: jax.Array) -> jax.Array:
+        return jnp.expand_dims(self._each(Ball.gauge, w), self.axis)
+
+    def bounds(self, spread: jax.Array, symmetrized: bool) -> dict[str, Scalar]:
+        rows = jnp.moveaxis(spread, self.axis, -1).reshape(-1, spread.shape[self.axis])
+        found = jax.vmap(lambda row: Ball(self.radius, self.norm).bounds(row, True))(rows)
+        return {name: jnp.sum(each) for name, each in found.items()}
+
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        if not -len(shape) <= self.axis < len(shape):
+            raise InputError(f"rows run along axis {self.axis}, but the weights have shape {shape}")
+
+    @property
+    def symmetric(self) -> bool:
+        return True
+
+    @property
+    def needs_axes(self) -> bool:
+        return True
+
+    def unit(self) -> tuple[Set, Scalar]:
+        return RowBall(1.0, self.norm, self.axis), nonnegative("radius", self.radius)
+
+    def _each(self, method: Callable[[Ball, jax.Array], jax.Array], w: jax.Array) -> jax.Array:
+        ball = Ball(self.radius, self.norm)
+        return jnp.apply_along_axis(lambda row: method(ball, row), self.axis, w)
+
+
+def _matrix(w: jax.Array) -> jax.Array:
+    return w.reshape(-1, w.shape[-1] if w.ndim else 1)
+
+
+def _map_spectrum(w: jax.Array, change: Callable[[jax.Array], jax.Array]) -> jax.Array:
+    left, values, right = jnp.linalg.svd(_matrix(w), full_matrices=False)
+    return matmul(left * change(values).astype(w.dtype)[None], right).reshape(w.shape)
