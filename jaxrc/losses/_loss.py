@@ -1,0 +1,226 @@
+"""A loss: a chain of steps that can be evaluated, composed and bounded."""
+
+import itertools
+import numbers
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrc._errors import InputError
+from jaxrc._lipschitz.constants import Constants, checked_ranges, is_range, per_example
+from jaxrc._lipschitz.interval import Array
+from jaxrc._lipschitz.program import label_use
+from jaxrc._lipschitz.table import outward
+from jaxrc._pytree import is_traced, pytree, static
+from jaxrc.losses._step import MARGIN, Step, valid_labels
+
+# They multiply by the label, so that a label 0 would silently make them constant.
+_OPTAX_MARGIN_LOSSES = ("hinge_loss", "perceptron_loss")
+
+
+@dataclass(frozen=True)
+class _OfMargin:
+    """fn(margin, 1). Unlike a lambda it equals another made from the same function."""
+
+    fn: Callable[..., Any]
+
+    def __call__(self, margin: Any) -> Any:
+        return self.fn(margin, 1.0)
+
+
+@pytree
+class Loss:
+    """A function fn(score) or fn(score, label) of one example.
+
+    `outer @ inner` and `inner.then(outer)` both give outer(inner(score, label), label), and either
+    may be a plain function. A chain takes the margin only once: a margin loss that follows a margin
+    reads its input as that margin.
+
+    Args:
+        fn: Written with JAX, for one score. It is static: a new function recompiles.
+        lipschitz: A constant to use where none can be proved. It is checked against secants, and is
+            never taken as a proof.
+    """
+
+    steps: tuple[Step, ...]
+    name: str = static()
+
+    def __init__(self, fn: Callable[..., Any], lipschitz: float | None = None) -> None:
+        if not callable(fn):
+            raise InputError(f"a loss is a function of a score, or of a score and a label: {fn!r}")
+        if lipschitz is not None:
+            number = not is_traced(lipschitz) and np.ndim(lipschitz) == 0
+            if not (number and isinstance(np.asarray(lipschitz).item(), numbers.Real)):
+                raise InputError(f"lipschitz must be a concrete number, not {lipschitz!r}")
+            if not 0 <= (lipschitz := float(lipschitz)) < np.inf:
+                raise InputError(f"lipschitz must be finite and at least 0, not {lipschitz}")
+        if isinstance(fn, Loss):
+            if lipschitz is not None:
+                raise InputError("declare the constant on the plain function, before composing it")
+            vars(self).update(vars(fn))
+            return
+        name, module = getattr(fn, "__name__", "function"), getattr(fn, "__module__", None) or ""
+        if module.startswith("jaxrc.losses"):
+            raise InputError(f"losses.{name} makes a loss: call it, as in losses.{name}()")
+        steps: tuple[Step, ...] = (Step(fn, label=label_use(fn), declared=lipschitz),)
+        if module.startswith("optax.") and name in _OPTAX_MARGIN_LOSSES:
+            steps = (MARGIN, Step(_OfMargin(fn), declared=lipschitz))
+        vars(self).update(steps=steps, name=name)
+
+    def __repr__(self) -> str:
+        return f"Loss({self.name})"
+
+    @property
+    def is_vector(self) -> bool:
+        """Whether the score of an example is a vector, with one entry per class."""
+        return self.steps[0].label == "class"
+
+    def then(self, outer: Callable[..., Any]) -> "Loss":
+        """This loss followed by `outer`."""
+        outer = as_loss(outer)
+        if outer.is_vector:
+            raise InputError(f"{outer.name} takes a vector of scores, so it must come first")
+        has_margin = any(step.label in ("sign", "class") for step in self.steps)
+        later = [step for step in outer.steps if not (has_margin and step.label == "sign")]
+        return chain(f"{outer.name} @ {self.name}", *self.steps, *later)
+
+    def __matmul__(self, inner: Callable[..., Any]) -> "Loss":
+        return as_loss(inner).then(self)
+
+    def __rmatmul__(self, outer: Callable[..., Any]) -> "Loss":
+        return self.then(outer)
+
+    def check_labels(self, labels: Any, classes: int | None = None) -> Any:
+        """Refuse labels that the loss cannot use. For traced labels, return whether it can."""
+        valid = True
+        for use in {step.label for step in self.steps}:
+            valid = valid & valid_labels(use, labels, classes)
+        return valid
+
+    def __call__(self, score: Any, label: Any = None) -> jax.Array:
+        """The loss of each example. Scores, less a last axis of classes, broadcast with labels."""
+        score = jnp.asarray(score)
+        score = score.astype(jnp.result_type(score, float))
+        classes = _class_count(score.shape[-1] if score.ndim else 0) if self.is_vector else None
+        valid = self.check_labels(label, classes)
+        if label is None or not _uses_labels(self.steps):
+            return jnp.vectorize(lambda one: _apply(self.steps, one, None))(score)
+        signature, core = ("(c),()->()", (classes,)) if classes else (None, ())
+        label = jnp.asarray(label)
+        label = label.astype(int) if label.dtype.kind in "iu" else label  # 2·y − 1 must not wrap
+        shape = jnp.broadcast_shapes(label.shape, score.shape[: score.ndim - len(core)])
+        score, label = jnp.broadcast_to(score, shape + core), jnp.broadcast_to(label, shape)
+        value = jnp.vectorize(partial(_apply, self.steps), signature=signature)(score, label)
+        return value * jnp.where(valid, 1.0, jnp.nan) if is_traced(valid) else value
+
+    def scalar_form(self, labels: Any) -> tuple[Callable[[Any, Any], Any], Any]:
+        """The function and the labels that `lipschitz` examines. Binary labels may be left out."""
+        if self.is_vector:
+            raise InputError(f"{self.name} takes a vector of scores: use its `constants` method")
+        if labels is None and {step.label for step in self.steps} - {"unused"} == {"sign"}:
+            labels = np.array([-1.0, 1.0])
+        self.check_labels(labels)
+        return partial(_apply, self.steps), labels if _uses_labels(self.steps) else None
+
+    def constants(
+        self, lo: Any, hi: Any, labels: Any = None, *, classes: int | None = None
+    ) -> Constants:
+        """The Lipschitz constant of each example's loss on its range of scores, and its values.
+
+        Concrete input gives float64 NumPy arrays. Then a loss without a finite constant is refused,
+        and so is a declared constant that a secant refutes. If anything is traced, nothing is
+        sampled: a constant is inf where none is proved, NaN for bad input, and has no gradient.
+
+        Args:
+            lo, hi: Shape (n,). For a vector loss they bound every entry of the example's scores.
+            labels: Shape (n,).
+            classes: The number of scores of an example, for a vector loss. Its constants are for
+                the Euclidean norm.
+        """
+        if self.is_vector:
+            classes = _class_count(classes)
+        valid = self.check_labels(labels, classes)
+        lo, hi, labels = checked_ranges(lo, hi, labels if _uses_labels(self.steps) else None)
+        traced = is_traced(lo, hi, labels, self)
+        found = None
+        for run in _runs(self.steps, traced):
+            start = (lo, hi) if found is None else (found.lo, found.hi)
+            step = _bound(run, *start, labels if _uses_labels(run) else None, classes, traced)
+            found = step if found is None else _compound(found, step)
+        assert found is not None
+        if not traced:
+            return found
+        valid = valid & is_range(lo, hi) & ~jnp.isnan(found.constants)
+        valid = valid if labels is None else valid & jnp.isfinite(labels)
+        return jax.tree.map(lambda part: jnp.where(valid, part, jnp.nan), found)
+
+
+def chain(name: str, *steps: Step) -> Loss:
+    """The loss that takes the given steps in order."""
+    loss = object.__new__(Loss)
+    vars(loss).update(steps=steps, name=name)
+    return loss
+
+
+def as_loss(fn: Callable[..., Any]) -> Loss:
+    """A `Loss` as it is, and a plain function as `Loss(fn)`."""
+    return fn if isinstance(fn, Loss) else Loss(fn)
+
+
+def _class_count(classes: int | None) -> int:
+    if classes is None or classes < 2:
+        raise InputError(f"a multi-class loss needs scores for 2 or more classes, not {classes}")
+    return classes
+
+
+def _uses_labels(steps: Iterable[Step]) -> bool:
+    return any(step.label != "unused" for step in steps)
+
+
+def _apply(steps: Iterable[Step], score: Any, label: Any) -> Any:
+    for step in steps:
+        score = step(score, label)
+    return score
+
+
+def _has_closed_form(step: Step, traced: bool) -> bool:
+    return step.label == "class" or (traced and step.label == "sign") or is_traced(step)
+
+
+def _runs(steps: tuple[Step, ...], traced: bool) -> list[tuple[Step, ...]]:
+    """Group the steps into runs as long as can be, since the chain rule loses at every cut."""
+
+    def group(item: tuple[int, Step]) -> int:
+        index, step = item
+        return index if _has_closed_form(step, traced) or step.declared is not None else -1
+
+    return [tuple(step for _, step in run) for _, run in itertools.groupby(enumerate(steps), group)]
+
+
+def _bound(
+    run: tuple[Step, ...], lo: Array, hi: Array, labels: Array, classes: int | None, traced: bool
+) -> Constants:
+    step = run[0]
+    if step.closed_form is None or not _has_closed_form(step, traced):
+        return per_example(partial(_apply, run), lo, hi, labels, step.declared, traced=traced)
+    if step.label == "class":
+        return Constants(*step.closed_form(lo, hi, classes))
+    return Constants(*step.closed_form(lo, hi, labels, *jax.lax.stop_gradient(step.parameters)))
+
+
+def _compound(inner: Constants, outer: Constants) -> Constants:
+    """The chain rule, with the weaker evidence."""
+    a, b = inner.constants, outer.constants
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        product = a * b * (1 + 2.0**-51)
+    else:  # a constant step makes the chain constant, even beside a step without a bound
+        product = jnp.where(jnp.minimum(a, b) == 0, 0.0, outward(a * b, 1))
+    weaker = max(
+        outer, inner, key=lambda part: ("proved", "declared", "sampled").index(part.evidence)
+    )
+    return replace(weaker, constants=product, lo=outer.lo, hi=outer.hi)

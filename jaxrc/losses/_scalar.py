@@ -1,0 +1,155 @@
+"""Losses of one score s and a label y.
+
+A parameter enters only through a product, a quotient or a clip. These have closed forms, so it may
+be traced, and the rest of the loss is still a fixed function that the prover can tabulate.
+"""
+
+import numbers
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrc._errors import InputError
+from jaxrc._lipschitz.interval import Array
+from jaxrc._lipschitz.table import outward
+from jaxrc._pytree import is_traced
+from jaxrc.losses._loss import Loss, chain
+from jaxrc.losses._step import MARGIN, Step, optax_losses
+
+_Bounds = tuple[Array, Array, Array]
+
+
+def _number(name: str, value: Any, *, positive: bool = False, finite: bool = True) -> Any:
+    if np.ndim(value) or not (
+        is_traced(value) or isinstance(np.asarray(value).item(), numbers.Real)
+    ):
+        raise InputError(f"{name} must be one number, not {value!r}")
+    value = value.astype(float) if is_traced(value) else float(value)
+    valid = (value > 0 if positive else value == value) & (abs(value) < np.inf if finite else True)
+    wanted = (
+        "a positive, finite number" if positive else "a finite number" if finite else "a number"
+    )
+    return _required(valid, value, f"{name} must be {wanted}")
+
+
+def _required(valid: Any, value: Any, message: str) -> Any:
+    if is_traced(valid):
+        return jnp.where(valid, value, jnp.nan)
+    if not valid:
+        raise InputError(f"{message}, not {value}")
+    return value
+
+
+def _times_bounds(lo: Array, hi: Array, label: None, factor: Any) -> _Bounds:
+    a, b = (jnp.where(factor == 0, 0.0, factor * end) for end in (lo, hi))
+    slope = jnp.full_like(a, outward(jnp.abs(factor), 1))
+    return slope, outward(jnp.minimum(a, b), -1), outward(jnp.maximum(a, b), 1)
+
+
+def _over_bounds(lo: Array, hi: Array, label: None, divisor: Any) -> _Bounds:
+    return _times_bounds(lo, hi, label, 1 / divisor)
+
+
+def _clip_bounds(lo: Array, hi: Array, label: None, least: Any, most: Any) -> _Bounds:
+    lo, hi = jnp.clip(lo, least, most), jnp.clip(hi, least, most)
+    return jnp.sign(hi - lo), outward(lo, -1), outward(hi, 1)
+
+
+def _times(factor: Any) -> Step:
+    return Step(jnp.multiply, (factor,), closed_form=_times_bounds)
+
+
+def _over(divisor: Any) -> Step:
+    return Step(jnp.divide, (divisor,), closed_form=_over_bounds)
+
+
+def _residual(score: Any, label: Any) -> Any:
+    return score - jnp.asarray(label, jnp.result_type(score))
+
+
+def _squared(residual: Any) -> Any:
+    return optax_losses().squared_error(residual)
+
+
+def _huber(residual: Any) -> Any:
+    return optax_losses().huber_loss(residual)
+
+
+def _hinge(margin: Any) -> Any:
+    return optax_losses().hinge_loss(margin, 1.0)
+
+
+def _logistic(margin: Any) -> Any:
+    # optax's cross-entropy adds 0 times the other class's term, which is NaN at an infinite margin.
+    return jnp.logaddexp(-margin, 0.0)
+
+
+def _exponential(margin: Any) -> Any:
+    return jnp.exp(-margin)
+
+
+def _ramp(margin: Any) -> Any:
+    return jnp.clip(1 - margin, 0.0, 1.0)
+
+
+_RESIDUAL = Step(_residual, label="required")
+
+
+def squared() -> Loss:
+    """(s − y)². It has a finite constant only on a bounded range."""
+    return chain("squared", _RESIDUAL, Step(_squared))
+
+
+def absolute() -> Loss:
+    """|s − y|."""
+    return chain("absolute", _RESIDUAL, Step(jnp.abs))
+
+
+def huber(delta: Any = 1.0) -> Loss:
+    """r²/2 for |r| ≤ δ and δ·(|r| − δ/2) beyond, where r = s − y. Its constant is at most δ."""
+    delta = _number("delta", delta, positive=True)
+    return chain("huber", _RESIDUAL, _over(delta), Step(_huber), _times(delta), _times(delta))
+
+
+def margin() -> Loss:
+    """y·s, for labels that are all in {−1, 1}, or all in {0, 1} with 0 read as −1."""
+    return chain("margin", MARGIN)
+
+
+def hinge() -> Loss:
+    """max(0, 1 − m) of the margin m. Its constant is at most 1."""
+    return chain("hinge", MARGIN, Step(_hinge))
+
+
+def logistic() -> Loss:
+    """ln(1 + exp(−m)) of the margin m. Its constant is at most 1."""
+    return chain("logistic", MARGIN, Step(_logistic))
+
+
+def exponential() -> Loss:
+    """exp(−m) of the margin m. It has a finite constant only where m is bounded below."""
+    return chain("exponential", MARGIN, Step(_exponential))
+
+
+def ramp(margin: Any = 1.0) -> Loss:
+    """min(1, max(0, 1 − m/ρ)) of the margin m, with ρ = `margin`. Its constant is at most 1/ρ."""
+    return chain("ramp", MARGIN, _over(_number("margin", margin, positive=True)), Step(_ramp))
+
+
+def clip(lo: Any = -np.inf, hi: Any = np.inf) -> Loss:
+    """min(hi, max(lo, s))."""
+    lo, hi = _number("lo", lo, finite=False), _number("hi", hi, finite=False)
+    hi = _required((lo <= hi) & (lo < np.inf) & (hi > -np.inf), hi, "hi must be at least lo")
+    return chain("clip", Step(jnp.clip, (lo, hi), closed_form=_clip_bounds))
+
+
+def scale(factor: Any) -> Loss:
+    """factor·s."""
+    return chain("scale", _times(_number("factor", factor)))
+
+
+def constant(value: Any = 0.0) -> Loss:
+    """The same value for every score. Its constant is 0."""
+    value = _number("value", value)
+    return chain("constant", *clip(value, value).steps)

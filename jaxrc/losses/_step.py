@@ -1,0 +1,82 @@
+"""The steps that a loss is a chain of, and what they ask of labels."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrc._errors import InputError
+from jaxrc._lipschitz.interval import Array
+from jaxrc._pytree import is_traced, pytree, static
+
+# "sign" is a binary label and "class" an index into a vector of scores.
+LabelUse = Literal["unused", "optional", "required", "sign", "class"]
+
+
+@pytree
+class Step:
+    """fn(score, *parameters), or fn(score, label, *parameters).
+
+    Attributes:
+        closed_form: (lo, hi, label, *parameters) -> (constants, lo, hi), for traced parameters,
+            which no table can be proved for. For a vector of scores: (lo, hi, classes) -> the same.
+        declared: A Lipschitz constant that the user claims.
+    """
+
+    fn: Callable[..., Any] = static()
+    parameters: tuple[Any, ...] = ()
+    label: LabelUse = static(default="unused")
+    closed_form: Callable[..., tuple[Array, Array, Array]] | None = static(default=None)
+    declared: float | None = static(default=None)
+
+    def __call__(self, score: Any, label: Any) -> Any:
+        if self.label == "unused" or label is None:
+            return self.fn(score, *self.parameters)
+        return self.fn(score, label, *self.parameters)
+
+
+def valid_labels(use: LabelUse, labels: Any, classes: int | None) -> Any:
+    """Whether the labels suit a step. Refuses unsuitable ones, unless they are traced."""
+    if labels is None and use not in ("unused", "optional"):
+        raise InputError("this loss needs labels: pass them")
+    if use not in ("sign", "class"):
+        return True
+    xp: Any = jnp if is_traced(labels) else np
+    labels = xp.asarray(labels)
+    if labels.dtype.kind not in "biuf":
+        raise InputError(f"labels must be numbers, not {labels.dtype}")
+    if xp is jnp:
+        labels = labels.astype(float)
+    if use == "sign":
+        valid = xp.all(xp.abs(labels) == 1) | xp.all((labels == 0) | (labels == 1))
+        wanted = "a margin loss needs labels that are all in {-1, 1} or all in {0, 1}"
+    else:
+        valid = xp.all((labels >= 0) & (labels < classes) & (labels == xp.floor(labels)))
+        wanted = f"with {classes} scores, labels must be whole numbers from 0 to one less than that"
+    if xp is np and not valid:
+        distinct = np.array2string(np.unique(labels), threshold=8, separator=", ")
+        raise InputError(f"{wanted}, not {distinct}")
+    return valid
+
+
+def signed(score: Any, label: Any) -> Any:
+    """The margin y·s, with the label 0 read as −1."""
+    return jnp.where(label > 0, score, -score)
+
+
+def _margin_bounds(lo: Array, hi: Array, label: Array) -> tuple[Array, Array, Array]:
+    return jnp.ones_like(lo), jnp.where(label > 0, lo, -hi), jnp.where(label > 0, hi, -lo)
+
+
+MARGIN = Step(signed, label="sign", closed_form=_margin_bounds)
+
+
+def optax_losses() -> Any:
+    """`optax.losses`, imported on first use to keep `import jaxrc` quick."""
+    # The first use is usually under a trace, and importing optax creates arrays.
+    with jax.core.eval_context():
+        import optax
+
+    return optax.losses
