@@ -223,12 +223,14 @@ def _examine(program: Program, lo: Array, hi: Array, given: Array) -> tuple[Arra
         if open_ended:
             at = hints[0, np.abs(hints[0]).argmax()]
             reason = f"interval arithmetic gives no bound near s = {at:.6g}"
+            if abs(at) > 1e15:
+                reason = "interval arithmetic gives no bound for huge scores; try a bounded range"
             refusal = seen.refusal or _growth(program, at, *some(rows[worst[0]]))
             if jump := found.jump[worst[0]]:
                 refusal = f"a jump of {jump:.3g} at s = {at if abs(at) > 1e-300 else 0:.6g}"
     slope, scores, label = seen.steepest
     if reason and not refusal and slope > 1e300:
-        refusal = f"the slope overflows near s = {scores[0]:.6g}"
+        refusal = f"the slope overflows float64 near s = {scores[0]:.6g}; bound the scores"
     return result, Lipschitz(
         float(result[0].max()),
         slope,
@@ -245,6 +247,6 @@ def _growth(program: Program, near: float, lo: float, hi: float, label: float) -
         if np.isinf(end) and steepens(program, end, lo, hi, label):
             return f"an unbounded slope on an unbounded range, as s → {end}; bound the scores"
     near = near if abs(near) > 1e-100 else 0.0
-    if np.isfinite(near) and steepens(program, near, lo, hi, label):
+    if abs(near) < 1e100 and steepens(program, near, lo, hi, label):
         return f"an unbounded slope at s = {near:.6g}"
     return ""

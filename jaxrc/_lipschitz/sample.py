@@ -98,7 +98,7 @@ def steepens(program: Program, at: float, lo: float, hi: float, label: float) ->
         order = 1 if scores[0] < scores[-1] else -1
         slopes, low, high = _secants(program, scores[None, ::order], np.array([label]))
         slopes = slopes[0, ::order]
-        if np.any((low > 1e307) | (high < -1e307)):
+        if np.isinf(at) and np.any((low > 1e307) | (high < -1e307)):
             return True
         late = slopes[len(slopes) // 2 :]
         if np.all(np.diff(late) > 0) and late[-1] > 1.25 * late[0]:

@@ -135,6 +135,7 @@ def look_up(program: Program, lo: Array, hi: Array, labels: Array, *, traced: bo
     xp: Any = jnp if traced else np
     label_cells, rows = [point([0.0])], None
     if program.of_residual:
+        labels = xp.asarray(labels, float)
         lo, hi = lo - labels, hi - labels
     elif labels is not None:
         label_cells, rows = _label_rows(labels)

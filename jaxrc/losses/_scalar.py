@@ -73,7 +73,8 @@ def _squared(residual: Any) -> Any:
 
 
 def _huber(residual: Any) -> Any:
-    return optax_losses().huber_loss(residual)
+    # The maximum changes no value, but keeps the enclosure of the values from dipping below 0.
+    return jnp.maximum(optax_losses().huber_loss(residual), 0.0)
 
 
 def _hinge(margin: Any) -> Any:

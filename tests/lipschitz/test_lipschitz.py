@@ -132,6 +132,13 @@ def test_an_unknown_primitive_is_only_sampled():
     assert (np.tan(b) - np.tan(a)) / (b - a) == pytest.approx(found.sampled, rel=1e-3)
 
 
+@pytest.mark.parametrize("fn", [jax.nn.silu, jax.nn.squareplus, lambda s: jnp.sqrt(1 + s * s)])
+def test_a_missing_proof_is_not_called_unbounded(fn):
+    found = lipschitz(fn, LINE)
+    assert not found.unbounded
+    assert 0.99 < found.sampled < 1.1
+
+
 def test_a_ramp_narrower_than_one_float_is_not_missed():
     assert lipschitz(lambda s: jnp.clip(1e30 * (s - 1), 0, 1), (0, 2)).proved >= 1e30
 
