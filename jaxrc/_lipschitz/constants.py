@@ -228,6 +228,7 @@ def _examine(program: Program, lo: Array, hi: Array, given: Array) -> tuple[Arra
             refusal = seen.refusal or _growth(program, at, *some(rows[worst[0]]))
             if jump := found.jump[worst[0]]:
                 refusal = f"a jump of {jump:.3g} at s = {at if abs(at) > 1e-300 else 0:.6g}"
+                refusal += "" if given is None else f" for the label {labels[rows[worst[0]]]:g}"
     slope, scores, label = seen.steepest
     if reason and not refusal and slope > 1e300:
         refusal = f"the slope overflows float64 near s = {scores[0]:.6g}; bound the scores"
