@@ -5,6 +5,9 @@ from ._ascent import Ascent as Ascent
 from ._ascent import support_steps as support_steps
 from ._bracket import Bracket as Bracket
 from ._bracket import bracket as bracket
+from ._data.stream import Stream as Stream
+from ._driver.run import Interrupted as Interrupted
+from ._driver.run import run as run
 from ._errors import InputError as InputError
 from ._estimate import estimate as estimate
 from ._estimate import suprema as suprema

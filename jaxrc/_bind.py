@@ -11,6 +11,7 @@ import numpy as np
 from jaxrc._checks import Scalar
 from jaxrc._data.sample import Sample, as_array, as_labels, column_names
 from jaxrc._data.scaling import host_peak, working_dtype
+from jaxrc._data.table import Source
 from jaxrc._errors import InputError
 from jaxrc._keys import Key, key_words
 from jaxrc._pytree import is_staging, is_traced
@@ -69,6 +70,7 @@ def make_sample(
             raise InputError("mask must hold only True and False, and at least one True")
         xp, mask = jnp if is_traced(mask) else np, mask != 0
         rows = xp.where(mask, xp.arange(len(mask)), xp.argmax(mask))
+        x = Sample(x, y, words, False, centre).array
         x = cls.take(jnp.asarray(x) if xp is jnp else x, rows)
         y = None if y is None else (jnp.asarray(y) if xp is jnp else y)[rows]
     if y is not None and not is_traced(y):
@@ -94,7 +96,7 @@ def bind(
     """
     sample, mask = make_sample(cls, x, y, key, mask, centre=not single)
     sample = dataclasses.replace(sample, traced=True) if traced else sample
-    wide = sample.x.dtype.itemsize >= 8 and not sample.traced
+    wide = sample.x.dtype.itemsize >= 8 and not (sample.traced or isinstance(sample.x, Source))
     float64 = wide and cls.wants_float64(1 if single else sample.rows)
     with _precision(float64):
         problem = cls.bind(sample)
@@ -103,6 +105,8 @@ def bind(
         weights = mask * (np.float32(1) if problem.weights is None else problem.weights)
         problem = dataclasses.replace(problem, weights=weights)
         rows = mask.sum() if is_traced(mask) else int(mask.sum())
+    with _precision(float64):
+        problem = dataclasses.replace(problem, weights=jax.device_put(problem.weights))
     return Bound(problem, sample, problem.unit / rows, column_names(x), float64)
 
 

@@ -43,7 +43,7 @@ def estimate(
             examples. "auto" enumerates where that is cheap, and otherwise picks the faster one.
         mask: True for the rows that count, for a padded batch. n is then their number.
     """
-    return Job.prepare(cls, x, y, key=key, draws=draws, signs=signs, mask=mask).run()
+    return Job.of(bind(cls, x, y, key=key, mask=mask), draws, signs).run()
 
 
 def suprema(cls: FunctionClass, x: Any, signs: Any, y: Any = None, *, key: Key = 0) -> Any:

@@ -3,22 +3,21 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxrc._bind import Bound, bind
+from jaxrc._bind import Bound
 from jaxrc._crossfit import PREFIX, controlled, half_moments
 from jaxrc._device import accelerator_bytes
-from jaxrc._keys import Key, Words
+from jaxrc._keys import Words
 from jaxrc._moments import Moments
-from jaxrc._numerics import ceil_div, root
+from jaxrc._numerics import ceil_div, floor_pow2, root
 from jaxrc._pytree import is_traced, pytree, static
 from jaxrc._results import Estimate
-from jaxrc.classes.base import FunctionClass, Solver
+from jaxrc.classes.base import Solver, Suprema
 from jaxrc.signs import Plan, Scheme, choose_plan
 
 _CALL_SECONDS = 0.2  # Ctrl-C cannot interrupt a compiled loop, so each one is short
@@ -36,26 +35,30 @@ class Sampler:
     batch: int = static()
     control: bool = static()
 
-    def block_means(self, first: Any) -> dict[str, jax.Array]:
-        """The "value", and each detail, of `batch` blocks from `first` on; shapes (batch,)."""
+    def suprema(self, first: Any) -> Suprema:
+        """The suprema of `batch` blocks from `first` on, which is a multiple of `batch`."""
         signs = self.plan.signs(self.key, first, self.batch, self.weights)
         found = self.solver.solve(signs, self.key)
-        # Averaging σ with −σ cancels every odd term, among them any offset of a row.
-        value = (found.plus + found.minus) / 2
-        if self.control and found.control is not None:
-            value = value - found.control
-        columns = {"value": value, **(found.details or {})}
-        if self.control and found.covariate is not None:
-            columns["covariate"] = found.covariate
-        return {name: column.mean(0, dtype=value.dtype) for name, column in columns.items()}
+        return found if self.control else found._replace(control=None, covariate=None)
 
-    def batch_moments(self, first: Any, stop: Any) -> dict[str, Moments]:
-        """The moments of the batch at `first`, without any blocks from `stop` on."""
-        indices, columns = first + jnp.arange(self.batch), self.block_means(first)
-        live, halves = indices < stop, {}
-        if "covariate" in columns:
-            halves = half_moments(columns["value"], columns.pop("covariate"), indices, live)
-        return {name: Moments.of(means, live) for name, means in columns.items()} | halves
+    def batch_moments(self, index: Any, first: Any, stop: Any) -> dict[str, Moments]:
+        """The moments of those blocks of batch number `index` that lie in [first, stop)."""
+        return _summarise(self.suprema(index * self.batch), index * self.batch, first, stop)
+
+
+@functools.partial(jax.jit, inline=True)
+def _summarise(found: Suprema, start: Any, first: Any, stop: Any) -> dict[str, Moments]:
+    # Averaging σ with −σ cancels every odd term, among them any offset of a row.
+    value = (found.plus + found.minus) / 2
+    columns = {"value": value if found.control is None else value - found.control}
+    columns |= found.details or {}
+    means = {name: column.mean(0, dtype=value.dtype) for name, column in columns.items()}
+    indices = start + jnp.arange(value.shape[1])
+    live = (first <= indices) & (indices < stop)
+    moments = {name: Moments.of(column, live) for name, column in means.items()}
+    if found.covariate is not None:
+        moments |= half_moments(means["value"], found.covariate.mean(0), indices, live)
+    return moments
 
 
 Totals = dict[str, Moments]
@@ -68,17 +71,21 @@ def merge(totals: Totals | None, more: Totals) -> Totals:
 
 @functools.partial(jax.jit, static_argnames="batches")
 def span_moments(sampler: Sampler, first: Any, stop: Any, batches: int | None = None) -> Totals:
-    """The moments of blocks `first` to `stop`. Gradients need a static number of `batches`."""
+    """The moments of blocks `first` to `stop`.
+
+    Gradients need a static number of `batches`; if that is above 1, `first` must be 0.
+    """
     if batches == 1:
-        return sampler.batch_moments(first, stop)
+        return sampler.batch_moments(first // sampler.batch, first, stop)
     moments = jax.jit(Sampler.batch_moments)  # traced once, for the shapes and for the loop
 
     @jax.checkpoint
     def add(index: Any, totals: Totals) -> Totals:
-        return merge(totals, moments(sampler, first + index * sampler.batch, stop))
+        return merge(totals, moments(sampler, index, first, stop))
 
-    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(moments, sampler, first, stop))
-    return lax.fori_loop(0, batches or ceil_div(stop - first, sampler.batch), add, nothing)
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(moments, sampler, 0, first, stop))
+    ends = (0, batches) if batches else (first // sampler.batch, ceil_div(stop, sampler.batch))
+    return lax.fori_loop(*ends, add, nothing)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,20 +97,8 @@ class Job:
     blocks: int
 
     @classmethod
-    def prepare(
-        cls,
-        functions: FunctionClass,
-        x: Any,
-        y: Any,
-        *,
-        key: Key,
-        draws: int | None,
-        signs: Scheme,
-        mask: Any = None,
-        control: bool = True,
-    ) -> "Job":
-        """Bind the class and plan the signs. Without `control`, block means are plain averages."""
-        bound = bind(functions, x, y, key=key, mask=mask)
+    def of(cls, bound: Bound, draws: int | None, signs: Scheme, control: bool = True) -> "Job":
+        """Plan the signs for a bound class. Without `control`, block means are plain averages."""
         problem = bound.problem
         plan, blocks = choose_plan(
             signs,
@@ -119,24 +114,28 @@ class Job:
         sampler = Sampler(problem.solver, problem.weights, bound.sample.key, plan, batch, control)
         return cls(bound, sampler, blocks)
 
-    def spans(self, first: int = 0) -> Iterator[tuple[int, int]]:
-        """Cut the blocks from `first` on into spans that each take a fraction of a second."""
+    def lengthened(self, blocks: int) -> "Job":
+        """The same signs, for a greater number of blocks."""
+        batch = self.sampler.solver.batch(self.sampler.plan.size)
+        sampler = dataclasses.replace(self.sampler, batch=min(batch, floor_pow2(blocks)))
+        return Job(self.bound, sampler, blocks)
+
+    @property
+    def span(self) -> int:
+        """The blocks that one call should take, for it to last a fraction of a second."""
         sampler = self.sampler
         seconds = sampler.batch * sampler.solver.seconds(sampler.plan.size)
         batches = _CALL_SECONDS / seconds * (50 if accelerator_bytes() else 1)
         # Counts on the device are float32, which is exact up to 2**24.
         batches = 1 if sampler.solver.on_host else min(batches, 2**24 / sampler.batch)
-        step = sampler.batch * max(1, int(batches))
-        return (
-            (start, min(start + step, self.blocks)) for start in range(first, self.blocks, step)
-        )
+        return sampler.batch * max(1, int(batches))
 
     def moments(self, first: int, stop: int) -> Totals:
-        """Start work on one of the `spans`. The result is on the device."""
+        """Start work on blocks that lie within one `span`. The result is on the device."""
         with self.bound.precision():
             if self.sampler.solver.on_host:
-                return self.sampler.batch_moments(first, stop)
-            single = self.blocks <= self.sampler.batch
+                return self.sampler.batch_moments(first // self.sampler.batch, first, stop)
+            single = min(self.blocks, self.span) <= self.sampler.batch
             return span_moments(self.sampler, first, stop, 1 if single else None)
 
     def run(self) -> Estimate:
@@ -144,9 +143,9 @@ class Job:
         if self.bound.sample.traced:
             batches = ceil_div(self.blocks, self.sampler.batch)
             return self.estimate(span_moments(self.sampler, 0, self.blocks, batches), self.blocks)
-        totals = None
-        for span in self.spans():
-            totals = merge(totals, on_host(self.moments(*span)))
+        totals, span = None, self.span
+        for first in range(0, self.blocks, span):
+            totals = merge(totals, on_host(self.moments(first, min(first + span, self.blocks))))
         assert totals is not None
         return self.estimate(totals, self.blocks)
 
@@ -183,4 +182,4 @@ class Job:
 
 def on_host(totals: Totals) -> Totals:
     """Wait for `totals`, and bring them to the host in float64."""
-    return {name: moments.on_host() for name, moments in totals.items()}
+    return {name: moments.on_host() for name, moments in jax.block_until_ready(totals).items()}

@@ -22,7 +22,7 @@ class Moments(NamedTuple):
     def of(cls, values: jax.Array, live: jax.Array) -> "Moments":
         """Summarise the entries of `values` where `live` holds."""
         units = jnp.sum(live, dtype=values.dtype)
-        pivot = jax.lax.stop_gradient(values[0])
+        pivot = jax.lax.stop_gradient(values[jnp.argmax(live)])
         shifted = jnp.where(live, values - pivot, 0)
         offset = shifted.sum() / jnp.maximum(units, 1)
         squares = jnp.sum(jnp.where(live, shifted - offset, 0) ** 2)

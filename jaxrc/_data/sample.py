@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrc._data.table import Source
 from jaxrc._errors import InputError
 from jaxrc._keys import Words
 
@@ -16,8 +17,8 @@ class Sample:
     """The data that a class is bound to, with what the caller will do with the result.
 
     Attributes:
-        x: One row per example: a NumPy array, or a JAX array that may be traced. Not yet checked
-            for NaN, which is cheaper while it is being rescaled.
+        x: One row per example: a NumPy array, a JAX array that may be traced, or a `Source`.
+            Not yet checked for NaN, which is cheaper while it is being rescaled.
         y: One label per example, or None.
         key: For classes that need random numbers beside the signs.
         traced: Whether the work is being recorded by a JAX transform, so that none of it can
@@ -38,17 +39,37 @@ class Sample:
         return int(self.x.shape[0])
 
     @property
-    def table(self) -> Any:
-        """`x`, which has to be a table."""
+    def columns(self) -> int:
+        """The width of `x`, which has to be a table."""
         if len(self.x.shape) != 2:
             hint = "; use x[:, None] for a single column" if len(self.x.shape) == 1 else ""
             raise InputError(f"x must have shape (examples, columns), got {self.x.shape}{hint}")
+        return int(self.x.shape[1])
+
+    @property
+    def array(self) -> Any:
+        """`x`, which has to be an array."""
+        if isinstance(self.x, Source):
+            raise InputError(
+                "only Finite and Linear take a stream, a sparse table or sharded rows, and none of "
+                "them with a mask; pass x as a dense array"
+            )
         return self.x
+
+    @property
+    def table(self) -> Any:
+        """`x`, which has to be an array with two axes."""
+        _ = self.columns
+        return self.array
 
 
 def as_array(name: str, data: Any) -> Any:
     """`data` as a non-empty array of real numbers, without a copy where it already is one."""
-    if not isinstance(data, jax.Array):
+    if type(data).__module__.startswith("scipy.sparse"):
+        from jaxrc._data.sparse import Sparse  # SciPy's sparse package is slow to import
+
+        data = Sparse(data)
+    elif not isinstance(data, jax.Array | Source):
         data = _from_host(name, data)
     if data.dtype.kind not in "biuf" and not jnp.issubdtype(data.dtype, jnp.floating):
         raise InputError(f"{name} must hold real numbers, got {data.dtype}")

@@ -1,86 +1,199 @@
-"""A table that stays on the host and passes through the device in chunks of rows."""
+"""A table that stays off the device and passes through it in chunks of rows."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, TypeVar
 
 import jax
 import numpy as np
+from jax import lax
 
+from jaxrc._checks import count
+from jaxrc._data.resident import DeviceTable
+from jaxrc._data.sample import as_array
 from jaxrc._data.scaling import host_peak, host_rescale, unit_for, working_dtype
-from jaxrc._data.table import DeviceTable, Shares, Table
+from jaxrc._data.table import Measure, Shares, Source, Table, Visit, tile_width
 from jaxrc._device import accelerator_bytes, host_buffer, tile_elements
-from jaxrc._numerics import floor_pow2
+from jaxrc._errors import InputError
+from jaxrc._numerics import floor_pow2, fold_pieces, map_pieces
 from jaxrc.signs import Signs
 
 T = TypeVar("T")
 
-_SUMS = 2**25  # the most signed sums held during a pass
+_SUMS = 2**26  # the most signed sums held during a pass, if another pass is possible
+_SUMS_IN_ONE_PASS = 2**29
+_PIECE = 2**20  # entries to take from an array at a time
+
+
+class Stream(Source):
+    """Rows that arrive in chunks, as `x` for Finite and Linear. No chunk is kept.
+
+    Args:
+        chunks: Tables of any heights and one width. A list, or a function that returns a fresh
+            iterator, can be read many times. A plain iterator allows one pass, which must hold all
+            draws × columns signed sums: at most 2**29.
+        rows: The number of rows in all.
+    """
+
+    def __init__(self, chunks: Iterable[Any] | Callable[[], Iterable[Any]], rows: int) -> None:
+        if not (callable(chunks) or isinstance(chunks, Iterable)):
+            raise InputError("chunks must be an iterable of tables, or a function that gives one")
+        self.repeatable = not isinstance(chunks, Iterator)
+        self._restart = chunks if callable(chunks) else lambda: chunks
+        unread = iter(self._restart())
+        first = as_array("the stream", next(unread, []))
+        if first.ndim != 2:
+            raise InputError(f"a chunk must have shape (rows, columns), got {first.shape}")
+        self._unread: Iterator[Any] | None = itertools.chain([first], unread)
+        self.shape, self.dtype = (count("rows", rows), first.shape[1]), first.dtype
+
+    @classmethod
+    def of_array(cls, x: np.ndarray) -> "Stream":
+        """The rows of an array, which may be memory-mapped."""
+        step = max(1, _PIECE // x.shape[1])
+        return cls(lambda: (x[start : start + step] for start in range(0, len(x), step)), len(x))
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        """One pass over the chunks, checked against the declared shape."""
+        unread, self._unread = self._unread, None
+        if unread is None and not self.repeatable:
+            raise InputError(
+                "this job needs another pass over the stream, but an iterator gives only one: "
+                "pass a function that returns a fresh iterator"
+            )
+        seen, (rows, columns) = 0, self.shape
+        for chunk in unread or self._restart():
+            if not len(chunk):
+                continue
+            chunk = np.asarray(as_array("the stream", chunk))
+            if chunk.shape[1:] != (columns,):
+                raise InputError(f"a chunk has shape {chunk.shape}, not {columns} columns")
+            if (seen := seen + len(chunk)) > rows:
+                raise InputError(f"the stream holds more than the {rows:,} rows declared")
+            yield chunk
+        if seen < rows:
+            raise InputError(f"the stream ended after {seen:,} of the {rows:,} rows declared")
+
+    def open(self, centre: bool) -> tuple[Table, float]:
+        """The unit comes from the first rows that are not all zero, to spare a pass."""
+        unread, skipped, peak = iter(self), 0, 0.0
+        for chunk in unread:
+            if peak := host_peak(chunk, centre, skipped):
+                unread = itertools.chain([chunk], unread)
+                break
+            skipped += len(chunk)
+        zeros = np.broadcast_to(np.zeros((), self.dtype), (skipped, self.shape[1]))
+        self._unread = None if self.repeatable else itertools.chain([zeros], unread)
+        return _Streamed(self, unit_for(peak), centre), unit_for(peak)
+
+
+def worth_streaming(x: Any) -> bool:
+    """Whether `x` is better read in chunks than copied to the device whole."""
+    return isinstance(x, np.ndarray) and 4 * x.size > max(2**28, accelerator_bytes() / 4)
 
 
 @dataclasses.dataclass(frozen=True)
-class StreamedTable(Table):
-    """Rows of `x`, rescaled as they are read. Each batch of blocks takes one pass."""
+class _Streamed(Table):
+    """Each batch of blocks takes one pass."""
 
-    x: np.ndarray
+    stream: Stream
     unit: float
     centre: bool
     on_host: ClassVar[bool] = True
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.x.shape
+        return self.stream.shape
 
     def batch(self, size: int, outputs: int) -> int:
-        fits = floor_pow2(max(_SUMS, tile_elements()) / (size * outputs * self.shape[1]))
-        return min(fits, max(32, 1024 // size))
+        sums = size * outputs * max(self.shape[1], 256 // size)
+        if not self.stream.repeatable:
+            return floor_pow2(_SUMS_IN_ONE_PASS / 2 / sums)
+        return min(floor_pow2(_SUMS / sums), max(32, 8192 // size**2))
 
-    def measure(self, signs: Signs, measure: Callable[[Signs, Shares, Any], T], split: bool) -> T:
+    def measure(self, signs: Signs, measure: Measure[T], split: bool) -> T:
         columns = self.shape[1]
-        shares = Shares.zero(signs, columns, working_dtype(self.x.dtype))
-        for start, chunk in self._chunks(signs.chunk_rows(columns)):
-            shares = _add(jax.block_until_ready(shares), signs, chunk, start)
-        return _finish(measure, signs, shares)
+        height = signs.chunk_rows(tile_width(signs, columns, True))
+        height = min(height, signs.size * max(1, 4 * tile_elements() // signs.size // columns))
+        shares = Shares.zero(signs, columns, working_dtype(self.stream.dtype))
+        for start, _, buffer in self._buffers(height):
+            self._check(shares)
+            shares = _add(shares, signs, buffer, start)
+        self._check(shares)
+        return _finish(measure, signs, shares, split)
 
-    def survey(self, visit: Callable[[jax.Array, Any], T], weights: Any = None) -> list[T]:
+    def survey(self, visit: Visit[T], weights: Any = None, packed: bool = False) -> list[T]:
         found: list[T] = []
-        for start, chunk in self._chunks(max(1, tile_elements() // self.shape[1])):
+        for start, used, buffer in self._buffers(max(1, tile_elements() // self.shape[1])):
             jax.block_until_ready(found[-1:])
-            part = None if weights is None else weights[start : start + len(chunk)]
-            found += DeviceTable(jax.device_put(chunk), dtype=chunk.dtype).survey(visit, part)
-        return jax.block_until_ready(found)
+            part = None if weights is None else weights[start : start + used]
+            table = DeviceTable(jax.device_put(buffer[:used]), dtype=buffer.dtype)
+            found += table.survey(visit, part)
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(found)):
+            self._refuse()
+        return found
 
-    def _chunks(self, height: int) -> Iterator[tuple[int, np.ndarray]]:
-        """Rescaled chunks with their first rows. Each is overwritten two turns later."""
-        rows, columns = self.shape
-        # The host fills one buffer while the device reads the other.
-        buffers = [host_buffer((height, columns), working_dtype(self.x.dtype)) for _ in range(2)]
-        for turn, start in enumerate(range(0, rows, height)):
-            chunk = self.x[start : start + height]
-            buffer = buffers[turn % 2][: len(chunk)]
-            host_rescale(chunk, self.unit, self.centre, buffer)
-            yield start, buffer
+    def _buffers(self, height: int) -> Iterator[tuple[int, int, np.ndarray]]:
+        """(first row, rows used, rescaled rows padded with zeros).
+
+        The host fills one buffer while the device reads the other. So the device must be done with
+        a buffer before the caller asks for the one after next.
+        """
+        dtype = working_dtype(self.stream.dtype)
+        buffer, spare = (host_buffer((height, self.shape[1]), dtype) for _ in range(2))
+        start = used = 0
+        for chunk in self.stream:
+            while len(chunk):
+                taken, chunk = chunk[: height - used], chunk[height - used :]
+                host_rescale(taken, self.unit, self.centre, buffer[used : used + len(taken)])
+                if (used := used + len(taken)) == height:
+                    yield start, used, buffer
+                    start, used, buffer, spare = start + height, 0, spare, buffer
+        if used:
+            buffer[used:] = 0
+            yield start, used, buffer
+
+    def _check(self, shares: Shares) -> None:
+        """Wait for the device. The sum of squares shows any NaN, infinity or overflow for free."""
+        if not math.isfinite(shares.energy):
+            self._refuse()
+
+    def _refuse(self) -> None:
+        row = 0
+        for chunk in self.stream if self.stream.repeatable else ():
+            host_peak(chunk, first_row=row)
+            row += len(chunk)
+        causes = "" if self.stream.repeatable else "NaN, infinity, or "
+        raise InputError(
+            f"x holds {causes}rows over 1e15 times as large as its first ones, which set the scale "
+            "of a streamed table"
+        )
 
 
-def worth_streaming(x: Any) -> bool:
-    """Whether `x` is better read in chunks than copied to the device whole."""
-    if not isinstance(x, np.ndarray):
-        return False
-    if accelerator_bytes():
-        return 4 * x.size > accelerator_bytes() / 4
-    tall = x.shape[0] >= 256 * x.shape[1]
-    return x.size > (2**24 if tall else 2**27)
+@functools.partial(jax.jit, donate_argnums=0)
+def _add(shares: Shares, signs: Signs, chunk: jax.Array, start: Any) -> Shares:
+    def add(shares: Shares, column: Any, width: int) -> Shares:
+        tile = _columns(shares, column, width)
+        tile = tile.add(signs, lax.dynamic_slice_in_dim(chunk, column, width, 1), start)
+        return Shares(
+            lax.dynamic_update_slice_in_dim(shares.sums, tile.sums, column, 2), tile.energy
+        )
+
+    return fold_pieces(chunk.shape[1], tile_width(signs, chunk.shape[1], True), add, shares)
 
 
-def stream(x: np.ndarray, centre: bool) -> tuple[StreamedTable, float]:
-    """Check `x` and leave it where it is. Returns the table and the unit of its entries."""
-    unit = unit_for(host_peak(x, centre))
-    return StreamedTable(x, unit, centre), unit
+@functools.partial(jax.jit, static_argnames="split")
+def _finish(measure: Measure[T], signs: Signs, shares: Shares, split: bool) -> T:
+    def tile(column: Any, width: int) -> T:
+        part = _columns(shares, column, width)
+        return measure(signs, part._replace(energy=part.energy * (column == 0)), column)
+
+    columns = shares.sums.shape[2]
+    return map_pieces(columns, tile_width(signs, columns, split), tile)
 
 
-_add = jax.jit(Shares.add, donate_argnums=0)
-
-
-@jax.jit
-def _finish(measure: Callable[[Signs, Shares, Any], T], signs: Signs, shares: Shares) -> T:
-    return jax.tree.map(lambda leaf: leaf[None], measure(signs, shares, 0))
+def _columns(shares: Shares, column: Any, width: int) -> Shares:
+    return shares._replace(sums=lax.dynamic_slice_in_dim(shares.sums, column, width, 2))

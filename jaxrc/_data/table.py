@@ -1,19 +1,16 @@
-"""A table on the device, multiplied by signs one tile at a time."""
+"""What a table offers to the linear classes, wherever its rows are kept."""
 
 import abc
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
+from jax.tree_util import Partial
 
 from jaxrc._checks import Scalar
-from jaxrc._data.scaling import device_unit, host_peak, host_rescale, unit_for, working_dtype
-from jaxrc._device import host_buffer, tile_elements
-from jaxrc._numerics import even_step, floor_pow2, fold_pieces, map_pieces
-from jaxrc._pytree import pytree, static
+from jaxrc._device import tile_elements
+from jaxrc._numerics import even_step
 from jaxrc.signs import Signs
 
 T = TypeVar("T")
@@ -37,8 +34,15 @@ class Shares(NamedTuple):
         return Shares(self.sums + signs.fold(chunk, start), self.energy + energy)
 
 
+Measure: TypeAlias = Callable[[Signs, Shares, Any], T]
+"""Reduces the shares of a tile of columns, given the first column. A pytree, so it can compile."""
+
+Visit: TypeAlias = Callable[[jax.Array, Any], T]
+"""Reduces a chunk of rows, given their weights or None. Also a pytree."""
+
+
 class Table(abc.ABC):
-    """A checked table, rescaled so that its largest entry is about 1."""
+    """A table of finite numbers, rescaled so that they are of size about 1."""
 
     on_host: ClassVar[bool] = False
     """Whether the host feeds it to the device, in which case it cannot go under `jit`."""
@@ -53,85 +57,44 @@ class Table(abc.ABC):
         """How many blocks of `size` draws to multiply at once: a power of two."""
 
     @abc.abstractmethod
-    def measure(self, signs: Signs, measure: Callable[[Signs, Shares, Any], T], split: bool) -> T:
-        """Stack `measure(signs, shares, first column)` over tiles of columns.
-
-        There is one tile unless `split`. `measure` is a pytree, so that it can be compiled.
-        """
+    def measure(self, signs: Signs, measure: Measure[T], split: bool) -> T:
+        """Stack `measure` over tiles of columns. There is one tile unless `split`."""
 
     @abc.abstractmethod
-    def survey(self, visit: Callable[[jax.Array, Any], T], weights: Any = None) -> list[T]:
-        """`visit(rows, their weights or None)` for each chunk of rows. `visit` is a pytree."""
+    def survey(self, visit: Visit[T], weights: Any = None, packed: bool = False) -> list[T]:
+        """`visit` each chunk of rows. With `packed`, it cares only which values a row holds."""
+
+    def squares(self, weights: Any, centre: bool) -> tuple[jax.Array, jax.Array]:
+        """The sum of squares of each column and the largest of any row, for weighted rows.
+
+        `centre` allows a constant to be subtracted from each row first.
+        """
+        parts = self.survey(Partial(_centred_squares if centre else _squares), weights)
+        columns, longest = (jnp.stack(part) for part in zip(*parts, strict=True))
+        return columns.sum(0), longest.max()
 
 
-@pytree
-class DeviceTable(Table):
-    """`(values - offset) * gain`, worked out tile by tile so that no second copy is made."""
+class Source(abc.ABC):
+    """Rows that do not come as one array. Only Finite and Linear take them."""
 
-    values: jax.Array
-    offset: jax.Array | None = None
-    gain: Scalar | None = None
-    dtype: np.dtype = static(default=np.dtype(np.float32))
+    shape: tuple[int, ...]
+    dtype: Any
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.values.shape
-
-    def dense(self) -> jax.Array:
-        """The whole rescaled table."""
-        return self.rescale(self.values, self.offset)
-
-    def batch(self, size: int, outputs: int) -> int:
-        rows, columns = self.shape
-        if size == 1:  # enough draws to run a dense product at full rate
-            return floor_pow2(tile_elements() / outputs / min(max(rows, columns, 64), 2048))
-        return max(
-            floor_pow2(32 / outputs),
-            floor_pow2(tile_elements() / 2 / outputs / size / max(columns, 32)),
-        )
-
-    def measure(self, signs: Signs, measure: Callable[[Signs, Shares, Any], T], split: bool) -> T:
-        rows, columns = self.shape
-
-        def tile(column: Any, width: int) -> T:
-            def add(shares: Shares, row: Any, height: int) -> Shares:
-                values = lax.dynamic_slice(self.values, (row, column), (height, width))
-                offset = jax.tree.map(
-                    lambda o: lax.dynamic_slice_in_dim(o, row, height), self.offset
-                )
-                return shares.add(signs, self.rescale(values, offset), row)
-
-            shares = Shares.zero(signs, width, self.dtype)
-            return measure(signs, fold_pieces(rows, signs.chunk_rows(width), add, shares), column)
-
-        most = max(32, tile_elements() // (signs.size * signs.lanes))
-        return map_pieces(columns, even_step(columns, most, 16) if split else columns, tile)
-
-    def survey(self, visit: Callable[[jax.Array, Any], T], weights: Any = None) -> list[T]:
-        return [_visit(visit, self, weights)]
-
-    def rescale(self, values: jax.Array, offset: jax.Array | None = None) -> jax.Array:
-        """Rescale entries taken from `values`, given their rows' `offset`."""
-        values = values.astype(self.dtype)
-        values = values if offset is None else values - offset.astype(self.dtype)
-        return values if self.gain is None else values * self.gain
+    @abc.abstractmethod
+    def open(self, centre: bool) -> tuple[Table, Scalar]:
+        """The table and the unit of its entries. `centre` allows a constant off each row."""
 
 
-@jax.jit
-def _visit(visit: Callable[[jax.Array, Any], T], table: DeviceTable, weights: Any) -> T:
-    return visit(table.dense(), weights)
+def tile_width(signs: Signs, columns: int, split: bool) -> int:
+    """The columns in one tile of signed sums."""
+    most = max(32, tile_elements() // (signs.size * signs.lanes * (2 if signs.size == 1 else 1)))
+    return even_step(columns, most, 16) if split else columns
 
 
-def load(x: Any, centre: bool = False) -> tuple[DeviceTable, Scalar]:
-    """Check `x` and put it on the device. Returns the table and the unit of its entries.
+def _squares(rows: jax.Array, weights: Any) -> tuple[jax.Array, jax.Array]:
+    squares = (rows if weights is None else rows * weights[:, None]) ** 2
+    return squares.sum(0), squares.sum(1).max()
 
-    With `centre`, each row's first entry is subtracted from it, before any rounding.
-    """
-    dtype = working_dtype(x.dtype)
-    if isinstance(x, jax.Array):
-        unit = device_unit(x, centre)
-        return DeviceTable(x, x[:, :1] if centre else None, 1 / unit, dtype), unit
-    unit = unit_for(host_peak(x, centre))
-    values = host_buffer(x.shape, dtype)
-    host_rescale(x, unit, centre, values)
-    return DeviceTable(jax.device_put(values), dtype=dtype), unit
+
+def _centred_squares(rows: jax.Array, weights: Any) -> tuple[jax.Array, jax.Array]:
+    return _squares(rows - rows.mean(1, keepdims=True), weights)

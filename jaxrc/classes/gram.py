@@ -15,8 +15,8 @@ import numpy as np
 from jax import lax
 
 from jaxrc._checks import Scalar
+from jaxrc._data.resident import DeviceTable, load
 from jaxrc._data.scaling import host_peak
-from jaxrc._data.table import DeviceTable, load
 from jaxrc._errors import InputError
 from jaxrc._numerics import matmul
 from jaxrc._pytree import is_traced, pytree, static

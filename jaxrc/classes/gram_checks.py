@@ -6,7 +6,7 @@ import numpy as np
 from jax import lax
 
 from jaxrc._checks import Scalar
-from jaxrc._data.table import DeviceTable
+from jaxrc._data.resident import DeviceTable
 from jaxrc._errors import InputError
 from jaxrc._numerics import matmul
 from jaxrc._pytree import is_traced

@@ -10,9 +10,10 @@ from jax import lax
 from jax.tree_util import Partial
 
 from jaxrc._checks import Scalar, count, nonnegative
+from jaxrc._data.opening import open_table
+from jaxrc._data.resident import DeviceTable
 from jaxrc._data.sample import Sample
-from jaxrc._data.stream import stream, worth_streaming
-from jaxrc._data.table import DeviceTable, Shares, Table, load
+from jaxrc._data.table import Shares, Table
 from jaxrc._errors import InputError
 from jaxrc._keys import Words
 from jaxrc._numerics import floor_pow2, root
@@ -27,7 +28,7 @@ from jaxrc.classes.base import (
     root_control,
 )
 from jaxrc.sets import Ball, Set
-from jaxrc.signs import Signs
+from jaxrc.signs import MAX_BLOCK, Signs
 
 
 @pytree
@@ -68,12 +69,9 @@ class Linear(FunctionClass):
         settle(self, weights=weights, intercept=intercept, outputs=count("outputs", outputs))
 
     def bind(self, sample: Sample) -> Problem:
-        x = sample.table
-        self.weights.check_shape(_weight_shape(self.outputs, x.shape[1]))
+        self.weights.check_shape(_weight_shape(self.outputs, sample.columns))
         weights, radius = (self.weights.centred() if sample.centre else self.weights).unit()
-        centre = sample.centre and weights.fixed_sum
-        streamed = not sample.traced and worth_streaming(x)
-        table, unit = stream(x, centre) if streamed else load(x, centre)
+        table, unit = open_table(sample, sample.centre and weights.fixed_sum)
         slope, intercept = radius * unit, nonnegative("intercept", self.intercept)
         if is_traced(intercept) or intercept:
             unit = slope + intercept
@@ -83,7 +81,7 @@ class Linear(FunctionClass):
         else:
             solver, unit = LinearSolver(table, weights, None, self.outputs), slope
         # Past 2,048 draws a block outgrows the cache, which pays only while it has many rows each.
-        largest = min(max(2048, floor_pow2(sample.rows / 32)), 2**15)
+        largest = min(max(2048, floor_pow2(sample.rows / 32)), MAX_BLOCK)
         scores = functools.partial(solver.score_range, unit)
         return Problem(solver, unit, scores, outputs=self.outputs, largest_block=largest)
 
@@ -106,14 +104,11 @@ class LinearSolver(Solver):
         return self.table.batch(size, self.outputs)
 
     def bounds(self, weights: Any, symmetrized: bool = False) -> dict[str, Scalar]:
-        recentre = self.weights.fixed_sum and not symmetrized
-        parts = self.table.survey(Partial(_centred_squares if recentre else _squares), weights)
+        squares, longest = self.table.squares(weights, self.weights.fixed_sum and not symmetrized)
         rows, columns = self.table.shape
-        lengths = root(sum(part[0] for part in parts))
-        lengths = jnp.broadcast_to(lengths, _weight_shape(self.outputs, columns))
+        lengths = jnp.broadcast_to(root(squares), _weight_shape(self.outputs, columns))
         found = self.weights.bounds(lengths, symmetrized)
         if self.weights.euclidean:
-            longest = jnp.stack([part[1] for part in parts]).max()
             found["max_norm"] = root(longest * rows * self.outputs)
         if self.mix is None:
             return found
@@ -122,7 +117,11 @@ class LinearSolver(Solver):
 
     def score_range(self, unit: Scalar) -> ScoreRange:
         """The support of the weights at ± each row, plus the intercept."""
-        parts = self.table.survey(Partial(_row_supports(self.outputs), self.weights))
+        # A set that treats all columns alike does not care where a row's values stand.
+        alike = self.weights.join is not None and not any(
+            map(np.ndim, jax.tree.leaves(self.weights))
+        )
+        parts = self.table.survey(Partial(_row_supports(self.outputs), self.weights), packed=alike)
         xp = jnp if is_traced(parts) else np
         below, above = (xp.concatenate(side) for side in zip(*parts, strict=True))
         slope, bias = (unit, 0.0) if self.mix is None else (unit * part for part in self.mix)
@@ -139,16 +138,6 @@ class LinearSolver(Solver):
 
 def _weight_shape(outputs: int, columns: int) -> tuple[int, ...]:
     return (columns,) if outputs == 1 else (outputs, columns)
-
-
-def _squares(rows: jax.Array, weights: Any) -> tuple[jax.Array, jax.Array]:
-    """Each column's sum of squares, and the largest of any row."""
-    squares = (rows if weights is None else rows * weights[:, None]) ** 2
-    return squares.sum(0), squares.sum(1).max()
-
-
-def _centred_squares(rows: jax.Array, weights: Any) -> tuple[jax.Array, jax.Array]:
-    return _squares(rows - rows.mean(1, keepdims=True), weights)
 
 
 @functools.cache

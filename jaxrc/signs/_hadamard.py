@@ -66,6 +66,15 @@ class Hadamard(Independent):
     def unfold(self, shares: jax.Array) -> jax.Array:
         return transform(shares, self.size // self._inner)
 
+    def spread(self) -> tuple[jax.Array, jax.Array]:
+        rows = jnp.arange(self.rows)
+        slots = self.slot(rows)
+        return slots % self.size, (self.base(slots) * self.weight(rows)[None]).T
+
+    def from_buckets(self, sums: jax.Array) -> jax.Array:
+        runs = sums.reshape(self.size // self._inner, self._inner, -1)
+        return jax.vmap(lambda run: transform(run, self._inner))(runs).reshape(sums.shape)
+
     def quadratic(self, gram: Gram, dtype: Any) -> jax.Array:
         """All K forms are the transform of c_m = Σ_{a_i ⊕ a_j = m} s_i s_j G_ij."""
         if self.size <= _dense_size():
@@ -92,7 +101,8 @@ class Hadamard(Independent):
         With few rows to a bucket, that product would otherwise be too thin to run at full rate.
         Where the factor is K the block is evaluated by one dense product, with the same signs.
         """
-        return min(self.size, max(1, _dense_size() // ceil_pow2(ceil_div(self.rows, self.size))))
+        depth = ceil_pow2(ceil_div(self.rows, self.size))
+        return min(self.size, _dense_size(), max(1, 2 * _dense_size() // depth))
 
     def _layout(self, start: Any, runs: int) -> tuple[jax.Array, jax.Array]:
         """The slots of `runs` runs from `start`, and the row in each; both are flat."""

@@ -69,7 +69,7 @@ class Signs(abc.ABC):
 
     def chunk_rows(self, width: int) -> int:
         """How many rows of `width` columns to `fold` at once."""
-        return even_step(self.rows, max(256, 2 * tile_elements() // max(self.lanes, width)))
+        return even_step(self.rows, max(256, tile_elements() // max(self.lanes, width)))
 
     def fold(self, chunk: jax.Array, start: Any = 0) -> jax.Array:
         """The share of the product that comes from the table's rows `start` onward.
@@ -83,6 +83,14 @@ class Signs(abc.ABC):
     def unfold(self, shares: jax.Array) -> jax.Array:
         """Turn the sum of all shares into the signed sums Σ σ_i x_i, of the same shape."""
         return shares
+
+    def spread(self) -> tuple[jax.Array, jax.Array]:
+        """Each row's bucket (rows,) and weighted signs (rows, lanes), for sums made elsewhere."""
+        return jnp.zeros(self.rows, jnp.int32), self.spell()[0].T
+
+    def from_buckets(self, sums: jax.Array) -> jax.Array:
+        """Turn the signed sum of each bucket into shares, of the same shape as from `fold`."""
+        return sums
 
     def times(self, table: jax.Array) -> jax.Array:
         """Σ σ_i x_i for every draw, in one piece. Shapes: (rows, d) -> (size, lanes, d)."""

@@ -18,6 +18,7 @@ Scheme: TypeAlias = Literal["auto", "hadamard", "iid", "exhaustive"]
 SCHEMES: tuple[Scheme, ...] = get_args(Scheme)
 
 MIN_BLOCKS = 32  # fewer blocks would give an unreliable error bar
+MAX_BLOCK = 2**15  # draws in a Hadamard block
 MAX_BLOCKS = 2_000_000_000  # indices are int32
 MAX_SIGNS = 2_000_000_000
 MAX_ENUMERATED = 30

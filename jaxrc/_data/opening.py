@@ -1,0 +1,19 @@
+"""Chooses how a table reaches the device."""
+
+from jaxrc._checks import Scalar
+from jaxrc._data.resident import load
+from jaxrc._data.sample import Sample
+from jaxrc._data.stream import Stream, worth_streaming
+from jaxrc._data.table import Source, Table
+from jaxrc._errors import InputError
+
+
+def open_table(sample: Sample, centre: bool) -> tuple[Table, Scalar]:
+    """The sample's table and the unit of its entries. `centre` allows a constant off each row."""
+    if isinstance(sample.x, Source):
+        if sample.traced:
+            raise InputError("a stream or a sparse table cannot go under a JAX transform")
+        return sample.x.open(centre)
+    if not sample.traced and worth_streaming(sample.table):
+        return Stream.of_array(sample.table).open(centre)
+    return load(sample.table, centre)

@@ -1,0 +1,78 @@
+"""A table whose rows are spread over several devices."""
+
+import functools
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax import lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxrc._data.resident import DeviceTable
+from jaxrc._data.scaling import host_peak, host_rescale, unit_for, working_dtype
+from jaxrc._data.table import Shares, Source, Table, Visit
+from jaxrc._device import host_buffer
+from jaxrc._numerics import ceil_div, ceil_pow2
+from jaxrc._pytree import pytree, static
+from jaxrc.signs import MAX_BLOCK, Signs
+
+T = TypeVar("T")
+
+
+class ShardedRows(Source):
+    """A host array, of which each device takes one range of rows."""
+
+    def __init__(self, x: np.ndarray, devices: list[Any]) -> None:
+        self.x, self.shape, self.dtype = x, x.shape, x.dtype
+        self.mesh = Mesh(np.array(devices), ("rows",))
+
+    def open(self, centre: bool) -> tuple[Table, float]:
+        (rows, columns), dtype = self.shape, working_dtype(self.dtype)
+        unit = unit_for(host_peak(self.x, centre))
+        run = min(ceil_pow2(rows), MAX_BLOCK)  # a shard must start where a run of slots does
+        height = run * ceil_div(rows, run * self.mesh.size)
+
+        def shard(index: Any) -> np.ndarray:
+            own, buffer = self.x[index], host_buffer((height, columns), dtype)
+            host_rescale(own, unit, centre, buffer[: len(own)])
+            buffer[len(own) :] = 0
+            return buffer
+
+        sharding = NamedSharding(self.mesh, PartitionSpec("rows"))
+        values = jax.make_array_from_callback((height * self.mesh.size, columns), sharding, shard)
+        return _Sharded(values, dtype=dtype, mesh=self.mesh, rows=rows), unit
+
+
+@pytree
+class _Sharded(DeviceTable):
+    mesh: Mesh = static(kw_only=True)
+    rows: int = static(kw_only=True)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.rows, self.values.shape[1]
+
+    def shares(self, signs: Signs, column: Any, width: int, first_row: Any = 0) -> Shares:
+        whole = PartitionSpec()
+
+        @functools.partial(
+            jax.shard_map,
+            mesh=self.mesh,
+            in_specs=(PartitionSpec("rows"), whole, whole),
+            out_specs=whole,
+            check_vma=False,
+        )
+        def summed(values: jax.Array, signs: Signs, column: Any) -> Shares:
+            own, start = DeviceTable(values, dtype=self.dtype), lax.axis_index("rows") * len(values)
+            return lax.psum(own.shares(signs, column, width, start), "rows")
+
+        return summed(self.values, signs, column)
+
+    def survey(self, visit: Visit[T], weights: Any = None, packed: bool = False) -> list[T]:
+        everywhere = NamedSharding(self.mesh, PartitionSpec())
+        found = jax.jit(_visit, static_argnums=3, out_shardings=everywhere)
+        return [jax.device_get(found(visit, self.values, weights, self.rows))]
+
+
+def _visit(visit: Visit[T], values: jax.Array, weights: Any, rows: int) -> T:
+    return visit(values[:rows], weights)

@@ -1,0 +1,1 @@
+"""The host loop behind `jaxrc.run`: stopping, checkpoints, progress and sharding."""

@@ -1,0 +1,1 @@
+"""The benchmark harness: jaxrc beside its peers, on every back end present."""

@@ -1,0 +1,58 @@
+"""The baseline: independent signs in NumPy, as fast as we can make them."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from jaxrc.bench.suite import Workload
+
+Contender: TypeAlias = Callable[[int, int], tuple[float, float]]
+"""Maps (seed, draws) to (value, standard error). A peer is a function of (workload, x, back end)
+that returns one, or None where it does not apply."""
+
+DRAWS, ROWS = 1024, 4096
+
+
+def tuned_numpy(
+    workload: Workload, x: np.ndarray, backend: str, antithetic: bool = False
+) -> Contender | None:
+    """Bits unpacked from random bytes, and float32 BLAS products in tiles that suit the cache."""
+
+    def tile(rng: np.random.Generator, rows: int) -> np.ndarray:
+        bits = np.unpackbits(np.frombuffer(rng.bytes(DRAWS * rows // 8), np.uint8)).view(np.int8)
+        bits += bits
+        bits -= 1
+        return bits.reshape(DRAWS, rows).astype(np.float32)
+
+    def suprema(rng: np.random.Generator) -> np.ndarray:
+        if workload.cls == "kernel":
+            signs = tile(rng, len(x))
+            return np.sqrt(np.einsum("ij,ij->i", signs @ x, signs))
+        sums = tile(rng, len(x[:ROWS])) @ x[:ROWS]
+        for start in range(ROWS, len(x), ROWS):
+            chunk = x[start : start + ROWS]
+            sums += tile(rng, len(chunk)) @ chunk
+        if workload.cls == "finite":
+            return (sums.max(1) - sums.min(1)) / 2 if antithetic else sums.max(1)
+        if workload.norm == 2:
+            return np.sqrt(np.einsum("ij,ij->i", sums, sums))
+        return np.linalg.norm(sums, dual(workload.norm), axis=1)
+
+    def run(seed: int, draws: int) -> tuple[float, float]:
+        rng = np.random.default_rng(seed)
+        return summary(np.concatenate([suprema(rng) for _ in range(-(-draws // DRAWS))]), len(x))
+
+    return run if workload.cls in ("finite", "linear", "kernel") else None
+
+
+def dual(norm: float) -> float:
+    """The exponent q with 1/p + 1/q = 1."""
+    return math.inf if norm == 1 else 1 / (1 - 1 / norm)
+
+
+def summary(suprema: Any, rows: int) -> tuple[float, float]:
+    """The mean of independent suprema and its standard error, each divided by `rows`."""
+    values = np.asarray(suprema, np.float64) / rows
+    return float(values.mean()), float(values.std(ddof=1) / math.sqrt(len(values)))

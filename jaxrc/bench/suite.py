@@ -1,0 +1,48 @@
+"""What a benchmark runs."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+Positive = Annotated[int, msgspec.Meta(ge=1)]
+
+HERE = Path(__file__).parent
+STANDARD = HERE / "bench-standard.toml"
+QUICK = HERE / "bench-quick.toml"
+TUNED_NUMPY = "jaxrc.bench.baseline:tuned_numpy"
+
+
+class Workload(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """One class on one float32 table.
+
+    Attributes:
+        cls: "kernel" is a precomputed RBF Gram matrix of the table.
+        data: Standard normal entries, or the first `rows` of the digits, divided by 16.
+        norm: p, for a linear class.
+        interface: How jaxrc is called.
+        target: The least acceptable ratio to tuned NumPy, on a CPU.
+    """
+
+    name: str
+    cls: Literal["finite", "linear", "kernel"] = msgspec.field(name="class")
+    data: Literal["normal", "digits"] = "normal"
+    rows: Positive
+    columns: Positive = 64
+    norm: float = 2
+    draws: Positive
+    signs: Literal["auto", "hadamard", "iid"] = "auto"
+    interface: Literal["eager", "jit", "run"] = "eager"
+    target: float | None = None
+
+
+class Suite(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Workloads, and the peers that run them too."""
+
+    workloads: Annotated[list[Workload], msgspec.Meta(description="only in a config file")] = []
+    peers: Annotated[
+        list[str], msgspec.Meta(description="contenders beside jaxrc, each as module:function")
+    ] = msgspec.field(default_factory=lambda: [TUNED_NUMPY])
+    seconds: Annotated[
+        float, msgspec.Meta(gt=0, description="roughly how long to time each contender")
+    ] = 1.0

@@ -1,0 +1,68 @@
+"""A workload's data, and jaxrc as a contender on it."""
+
+import math
+
+import jax
+import numpy as np
+
+import jaxrc
+from jaxrc._errors import InputError
+from jaxrc.bench.baseline import Contender
+from jaxrc.bench.suite import HERE, Workload
+from jaxrc.classes.base import FunctionClass
+
+MAX_ENTRIES = 2**32
+
+
+def make_data(workload: Workload) -> np.ndarray:
+    """The float32 table that every contender starts from."""
+    rows, columns = workload.rows, workload.columns
+    if rows * max(columns, rows if workload.cls == "kernel" else 0) > MAX_ENTRIES:
+        raise InputError(f"a workload's table is limited to {MAX_ENTRIES:,} entries")
+    if workload.data == "digits":
+        x = np.loadtxt(HERE / "digits.csv", np.float32, delimiter=",", skiprows=1)[
+            :rows, :-1
+        ].copy()
+    else:
+        x = np.random.default_rng(0).standard_normal((rows, columns), np.float32)
+    if workload.cls != "kernel":
+        return x
+    squares = (x * x).sum(1)
+    return np.exp((2 * x @ x.T - squares[:, None] - squares) / x.shape[1])
+
+
+def make_class(workload: Workload) -> FunctionClass:
+    """The class that the workload names."""
+    if workload.cls == "linear":
+        return jaxrc.Linear(norm=workload.norm)
+    return jaxrc.Finite() if workload.cls == "finite" else jaxrc.Kernel("precomputed")
+
+
+def ours(workload: Workload, x: np.ndarray) -> Contender:
+    """The public call, from the NumPy array, with its checks and transfers.
+
+    Under `jit` the array is on the device beforehand, as it would be in a training step.
+    """
+    cls = make_class(workload)
+    call = jaxrc.run if workload.interface == "run" else jaxrc.estimate
+    data: np.ndarray | jax.Array = x
+    if workload.interface == "jit":
+        call, data = jax.jit(call, static_argnames=("draws", "signs")), jax.device_put(x)
+
+    def run(seed: int, draws: int) -> tuple[float, float]:
+        found = call(cls, data, key=seed, draws=draws, signs=workload.signs)
+        return float(found.value), float(found.stderr)
+
+    return run
+
+
+def least_flops(workload: Workload, x: np.ndarray) -> float:
+    """The arithmetic that jaxrc's algorithm needs, counting a transform as its butterflies."""
+    found = jaxrc.estimate(
+        make_class(workload), x, key=0, draws=workload.draws, signs=workload.signs
+    )
+    kernel = workload.cls == "kernel"
+    butterflies = (
+        found.draws * math.log2(found.draws / found.blocks) * (1 if kernel else x.shape[1])
+    )
+    return found.blocks * x.size * (1 if kernel else 2) + butterflies
