@@ -27,6 +27,7 @@ def estimate(
     draws: int | None = None,
     signs: Scheme = "auto",
     mask: Any = None,
+    block_rows: int = 1,
 ) -> Estimate:
     """Estimate the empirical Rademacher complexity, E sup_f (1/n) Σ σ_i f(x_i).
 
@@ -42,8 +43,10 @@ def estimate(
         signs: "hadamard" blocks, "iid" signs, or "exhaustive" enumeration, which takes up to 30
             examples. "auto" enumerates where that is cheap, and otherwise picks the faster one.
         mask: True for the rows that count, for a padded batch. n is then their number.
+        block_rows: This many consecutive rows, masked or not, share each sign. It is static. Above
+            1 the result is "heuristic", since it no longer estimates the complexity defined above.
     """
-    return Job.of(bind(cls, x, y, key=key, mask=mask), draws, signs).run()
+    return Job.of(bind(cls, x, y, key=key, mask=mask), draws, signs, block_rows=block_rows).run()
 
 
 def suprema(cls: FunctionClass, x: Any, signs: Any, y: Any = None, *, key: Key = 0) -> Any:

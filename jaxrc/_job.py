@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxrc._bind import Bound
+from jaxrc._checks import Scalar
 from jaxrc._crossfit import PREFIX, controlled, half_moments
 from jaxrc._device import accelerator_bytes
 from jaxrc._keys import Words
@@ -88,6 +89,33 @@ def span_moments(sampler: Sampler, first: Any, stop: Any, batches: int | None = 
     return lax.fori_loop(*ends, add, nothing)
 
 
+class _SharedBound(Bound):
+    """A problem under shared signs, to which nothing proved for independent ones carries over."""
+
+    @classmethod
+    def of(cls, bound: Bound, block_rows: int) -> Bound:
+        problem = bound.problem
+        note = (
+            f"Signs are shared by blocks of {block_rows:,} rows. That measures the complexity of "
+            "the blocks' sums, which is not R, and bounds proved for independent signs do not "
+            "apply to it."
+        )
+        if problem.kind == "upper":
+            note += (
+                " This class is itself such a bound, so it may fall short of what it stands for."
+            )
+        problem = dataclasses.replace(
+            problem,
+            kind="heuristic",
+            details=problem.details | {"block_rows": block_rows},
+            notes=(*problem.notes, note),
+        )
+        return cls(**vars(bound) | {"problem": problem})
+
+    def closed_forms(self) -> dict[str, Scalar]:
+        return {}
+
+
 @dataclasses.dataclass(frozen=True)
 class Job:
     """Everything that an estimate needs, checked and ready to run in spans of blocks."""
@@ -97,7 +125,14 @@ class Job:
     blocks: int
 
     @classmethod
-    def of(cls, bound: Bound, draws: int | None, signs: Scheme, control: bool = True) -> "Job":
+    def of(
+        cls,
+        bound: Bound,
+        draws: int | None,
+        signs: Scheme,
+        control: bool = True,
+        block_rows: int = 1,
+    ) -> "Job":
         """Plan the signs for a bound class. Without `control`, block means are plain averages."""
         problem = bound.problem
         plan, blocks = choose_plan(
@@ -107,7 +142,16 @@ class Job:
             draws,
             usual=problem.usual_draws,
             largest_block=problem.largest_block,
+            block_rows=block_rows,
         )
+        if plan.block_rows > 1:  # a control's mean is known only for independent signs
+            bound, control = _SharedBound.of(bound, plan.block_rows), False
+        return cls.planned(bound, plan, blocks, control)
+
+    @classmethod
+    def planned(cls, bound: Bound, plan: Plan, blocks: int, control: bool = True) -> "Job":
+        """The job that takes `blocks` blocks of a given plan."""
+        problem = bound.problem
         batch = problem.solver.batch(plan.size)
         batch = blocks if blocks < 2 * batch else batch
         control &= plan.scheme != "exhaustive" and plan.draws(blocks) >= problem.control_draws

@@ -29,6 +29,7 @@ def fingerprint(cls: Any, job: Job, mask: Any) -> dict[str, str]:
         "class": _digest(_describe(cls)),
         "key": _digest(_describe(np.asarray(sample.key))),
         "signs or block size": f"{plan.scheme} {plan.size} {job.sampler.control}",
+        "block_rows": str(plan.block_rows),
     }
 
 

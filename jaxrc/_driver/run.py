@@ -52,8 +52,10 @@ def run(
     seconds: float | None = None,
     signs: Scheme = "auto",
     mask: Any = None,
+    block_rows: int = 1,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | Reporter | None = None,
+    history: list[Estimate] | None = None,
     shard: Literal["auto", "blocks", "rows"] = "auto",
 ) -> Estimate:
     """`estimate` for long jobs, on every device and process. It cannot go under `jit`.
@@ -62,7 +64,7 @@ def run(
     that of `estimate`, to rounding. Enumeration always runs to its end.
 
     Args:
-        cls, x, y, key, signs, mask: As for `estimate`.
+        cls, x, y, key, signs, mask, block_rows: As for `estimate`.
         draws: Stop after this many.
         rtol: Stop when the standard error is at most this share of the value.
         atol: Stop when the standard error is at most this.
@@ -70,6 +72,7 @@ def run(
         checkpoint: A file to resume from if it exists, and to save to every second.
         progress: Whether to show a bar (by default, on a terminal), or a function of the running
             estimate and the share done.
+        history: A list that gets the running estimate each time the draws have grown by half.
         shard: What the devices divide: "blocks", each with the whole table, or the "rows" of a
             table for Finite or Linear. "auto" takes rows where the table outgrows one device.
 
@@ -86,7 +89,7 @@ def run(
         # Larger blocks than usual, since an open-ended run tends to be long.
         nominal = bound.problem.usual_draws * (8 if bound.problem.largest_block > 1 else 1)
         nominal = nominal if draws is None else min(nominal, count("draws", draws))
-    job = Job.of(bound, nominal, signs)
+    job = Job.of(bound, nominal, signs, block_rows=block_rows)
     if job.sampler.plan.scheme == "exhaustive":
         stopping = Stopping()
     if stopping.open_ended:
@@ -97,7 +100,7 @@ def run(
         loop.resume(checkpoint, fingerprint(cls, job, mask))
     try:
         with reporting(progress if jax.process_index() == 0 else False) as report:
-            return loop.finish(report)
+            return loop.finish(report, history)
     except KeyboardInterrupt:
         raise Interrupted(loop.estimate() if loop.usable else None) from None
     finally:
@@ -155,17 +158,23 @@ class _Loop:
             self.file.save(*self.state)
         self.saved = time.monotonic()
 
-    def finish(self, report: Reporter) -> Estimate:
+    def finish(self, report: Reporter, history: list[Estimate] | None) -> Estimate:
         stopping, size = self.stopping, self.job.sampler.plan.size
         first_look = ceil_div(self.job.bound.problem.usual_draws, size)
+        milestone = self.job.blocks if self.job.sampler.plan.scheme == "exhaustive" else 4
         while True:
             done, totals = self.state
             goal, elapsed = self.job.blocks, time.monotonic() - self.started
             if done:
                 found = self.estimate()
+                if history is not None and done >= milestone:
+                    history.append(found)
+                    milestone = done * 3 // 2
                 looking = next_look(done - 1, first_look) == done
                 late = stopping.seconds is not None and gather(elapsed).max() >= stopping.seconds
                 if done >= goal or (looking and stopping.reached(found)) or (late and self.usable):
+                    if history is not None and not (history and history[-1] is found):
+                        history.append(found)
                     return self._explained(found)
                 shares = (stopping.target(found) / found.stderr) ** 2 if found.stderr else 0
                 report(
@@ -173,6 +182,8 @@ class _Loop:
                 )
             if stopping.has_target:
                 goal = min(goal, next_look(done, first_look))
+            if history is not None:
+                goal = min(goal, milestone)
             done, more = self.workers.work(done, goal)
             totals = merge(totals, more)
             self.job.estimate(totals, done)  # refuses NaN before it can reach the checkpoint

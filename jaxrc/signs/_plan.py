@@ -13,6 +13,7 @@ from jaxrc.signs._exhaustive import Exhaustive
 from jaxrc.signs._hadamard import Hadamard
 from jaxrc.signs._independent import Independent
 from jaxrc.signs._operator import Signs
+from jaxrc.signs._shared import Shared
 
 Scheme: TypeAlias = Literal["auto", "hadamard", "iid", "exhaustive"]
 SCHEMES: tuple[Scheme, ...] = get_args(Scheme)
@@ -26,16 +27,25 @@ MAX_ENUMERATED = 30
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """A scheme with its block size, for draws of `rows` × `outputs` signs."""
+    """A scheme with its block size, for draws of `rows` × `outputs` signs.
+
+    Each `block_rows` consecutive rows share their signs.
+    """
 
     scheme: Scheme
     rows: int
     outputs: int
     size: int = 1
+    block_rows: int = 1
 
     def signs(self, key: Words, first: Any, blocks: int, weights: jax.Array | None = None) -> Signs:
         """The operator for `blocks` blocks, from block `first` on."""
         common = (first, weights, self.rows, self.outputs, blocks)
+        if self.block_rows > 1:
+            groups = dataclasses.replace(
+                self, rows=ceil_div(self.rows, self.block_rows), block_rows=1
+            )
+            return Shared(*common, groups.signs(key, first, blocks), self.block_rows)
         if self.scheme == "exhaustive":
             return Exhaustive(*common)
         return Independent(*common, key) if self.size == 1 else Hadamard(*common, key, self.size)
@@ -46,7 +56,14 @@ class Plan:
 
 
 def choose_plan(
-    scheme: Scheme, rows: int, outputs: int, draws: int | None, *, usual: int, largest_block: int
+    scheme: Scheme,
+    rows: int,
+    outputs: int,
+    draws: int | None,
+    *,
+    usual: int,
+    largest_block: int,
+    block_rows: int = 1,
 ) -> tuple[Plan, int]:
     """The plan for a request, and its number of blocks.
 
@@ -55,7 +72,10 @@ def choose_plan(
     """
     one_of("signs", scheme, SCHEMES)
     draws = usual if draws is None else count("draws", draws)
-    signs = rows * outputs
+    if (block_rows := count("block_rows", block_rows)) > rows:
+        raise InputError(f"block_rows cannot exceed the {rows:,} rows, got {block_rows:,}")
+    groups = ceil_div(rows, block_rows)
+    signs = groups * outputs
     if signs > MAX_SIGNS:
         raise InputError(f"a draw would need {signs:,} signs; the limit is {MAX_SIGNS:,}")
     if scheme == "auto":
@@ -67,11 +87,11 @@ def choose_plan(
                 f"exhaustive enumeration is limited to {MAX_ENUMERATED} signs a draw, and this "
                 f"sample needs {signs:,}; use 'auto' signs instead"
             )
-        return Plan(scheme, rows, outputs), 2 ** (signs - 1)
+        return Plan(scheme, rows, outputs, 1, block_rows), 2 ** (signs - 1)
     size = 1
     if scheme == "hadamard":
-        size = min(ceil_pow2(rows), floor_pow2(draws / MIN_BLOCKS), max(largest_block, 32))
+        size = min(ceil_pow2(groups), floor_pow2(draws / MIN_BLOCKS), max(largest_block, 32))
     blocks = ceil_div(draws, size)
     if blocks > MAX_BLOCKS:
         raise InputError(f"draws is limited to {MAX_BLOCKS * size:,} here, got {draws:,}")
-    return Plan(scheme, rows, outputs, size), blocks
+    return Plan(scheme, rows, outputs, size, block_rows), blocks
