@@ -48,13 +48,20 @@ def bracket(
     lower = estimate(cls.lower(), x, y, draws=draws, **options)
     if lower.kind == "unbiased" and cls.lower() is cls:
         return Bracket(lower, lower)
+    return Bracket(lower, upper_side(lower, cls, x, y, draws=draws, **options))
+
+
+def upper_side(
+    lower: Estimate, cls: FunctionClass, x: Any, y: Any, draws: int | None, **options: Any
+) -> Estimate:
+    """The upper end of the bracket whose lower end has been estimated."""
     try:
         upper = estimate(cls.upper(), x, y, draws=_upper_draws(draws), **options)
     except InputError as error:  # the data has passed already, so this is the lack of a proof
-        return Bracket(lower, _unbounded(lower, str(error)))
+        return _unbounded(lower, str(error))
     if upper.kind not in ("unbiased", "upper"):
         upper = _unbounded(lower, "no upper bound is proved", *upper.notes)
-    return Bracket(lower, upper)
+    return upper
 
 
 def _upper_draws(draws: int | None) -> int | None:

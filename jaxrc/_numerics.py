@@ -36,6 +36,14 @@ def norm(z: jax.Array, order: float, axis: int | None = None) -> jax.Array:
     return jnp.squeeze(peak, axis) * jnp.where(total == 0, 1, total) ** (1 / order)
 
 
+def common_unit(first: Any, second: Any) -> tuple[Any, Any, Any]:
+    """A unit for the sum of two sizes, and each in that unit. Gradients go through those two."""
+    unit = first + second
+    unit = lax.stop_gradient(unit) if isinstance(unit, jax.core.Tracer) else unit
+    unit = unit + (unit == 0)
+    return unit, first / unit, second / unit
+
+
 def ceil_div(a: int, b: int) -> int:
     """⌈a / b⌉."""
     return -(-a // b)

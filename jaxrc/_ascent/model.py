@@ -48,6 +48,19 @@ class Model(abc.ABC):
         return False
 
     @property
+    def mirror(self) -> jax.Array | None:
+        """Which arrays of a point seem to negate the scores when negated, or None.
+
+        It saves the search for −σ. The reflected point is scored, so a wrong guess claims nothing.
+        """
+        return None
+
+    @property
+    def effort(self) -> int:
+        """A factor on the default steps and restarts, for a model known to be hard to climb."""
+        return 1
+
+    @property
     def rows(self) -> int:
         """The number of examples."""
         return len(jax.tree.leaves(self.x)[0])
@@ -57,9 +70,8 @@ class Model(abc.ABC):
         """The numbers in a point."""
         return sum(math.prod(array.shape) for array in self.anchor)
 
-    def row(self, index: Any) -> Self:
-        """The same model on one example."""
-        x = jax.tree.map(lambda leaf: leaf[index][None], self.x)
+    def on(self, x: Any) -> Self:
+        """The same model on other examples. One that wraps it passes None, to hold `x` once."""
         return dataclasses.replace(self, x=x)  # type: ignore[type-var]
 
     def random_point(self, key: jax.Array) -> Point:
@@ -72,3 +84,8 @@ class Model(abc.ABC):
             gauge = each.gauge(part)
             point.append(each.support_point(part) if gauge is None else part / (gauge + 1e-30))
         return tuple(point)
+
+
+def reflect(point: Point, flips: jax.Array) -> Point:
+    """`point` with the arrays that `flips` marks negated."""
+    return tuple(jnp.where(flip, -array, array) for flip, array in zip(flips, point, strict=True))

@@ -19,6 +19,9 @@ from jaxrc._pytree import settle
 Objective: TypeAlias = Callable[[Point, Any], jax.Array]
 """A function of a point and a variant."""
 
+# Starts take turns at these first strides. Long ones suit ReLU networks, which gather their weight
+# on one unit; but they can throw every start into the same basin, which short ones do not.
+_STRIDES = (4.0, 0.5, 1.5, 0.2)
 MAX_RESTARTS = 4096
 MAX_STEPS = 1_000_000
 
@@ -29,8 +32,8 @@ class Ascent:
 
     Args:
         steps: The steps of a run that is taken to the end.
-        restarts: The random starts. All take the first quarter of the steps, and the best quarter
-            of them, or two at least, take the rest.
+        restarts: The random starts. All take the first eighth of the steps, and the best eighth of
+            them, or two at least, take the rest. With under four, one goes on after a quarter.
         optimizer: An optax optimiser to use in place of `support_steps`. It sees parameters
             rescaled to sets of radius 1, and a projection follows each of its steps. Make it once:
             a new one recompiles.
@@ -50,14 +53,14 @@ class Ascent:
         if self.optimizer is not None and not complete:
             raise InputError("optimizer must be an optax optimiser, such as optax.sgd(0.1)")
 
-    def search(self, work: float, variants: int = 1) -> "Search":
+    def search(self, model: Model, work: float) -> "Search":
         """Fill in the defaults, for a model whose scores take `work` multiplications.
 
         Small problems get more of both: they are cheap, and their local maxima differ more.
         """
-        restarts = min(max(floor_pow2(2**21 / work), 2), 64)
-        steps = min(max(round(40 * (2**16 / work) ** 0.5), 40), 120)
-        restarts = max(self.restarts or restarts * variants, variants)
+        restarts = min(max(floor_pow2(2**21 / work), 2) * model.effort, 64)
+        steps = min(max(round(40 * (2**16 / work) ** 0.5), 40), 80) * model.effort
+        restarts = max(self.restarts or restarts * model.variants, model.variants)
         return Search(self.steps or steps, restarts, self.optimizer)
 
 
@@ -67,7 +70,7 @@ class Found(NamedTuple):
     Attributes:
         value: The objective there; NaN if no point gave a finite one.
         late: What the last quarter of the steps added to `value`.
-        spread: How far the median of the finished runs is below `value`.
+        spread: The gap between the best and the worst run, when last there were several.
         failed: Whether any run met a value or a gradient that was not finite.
     """
 
@@ -81,7 +84,7 @@ class Found(NamedTuple):
 
 class _Run(NamedTuple):
     point: Point
-    variant: jax.Array
+    start: jax.Array
     state: Any
     best: Point
     record: jax.Array
@@ -100,12 +103,12 @@ class Search:
     @property
     def finalists(self) -> int:
         """The runs that take every step."""
-        return min(self.restarts, max(2, self.restarts // 4))
+        return max(2, self.restarts // 8) if self.restarts >= 4 else 1
 
     @property
     def heat(self) -> int:
         """The steps that every run takes."""
-        return self.steps // 4 if self.finalists < self.restarts else 0
+        return self.steps // (8 if self.finalists > 1 else 4) + 1
 
     @property
     def evaluations(self) -> int:
@@ -113,22 +116,24 @@ class Search:
         return self.restarts * self.heat + self.finalists * (self.steps + 1 - self.heat)
 
     def maximise(self, model: Model, objective: Objective, key: jax.Array) -> Found:
-        """Search the model's sets. Only feasible points are scored, and the best finite one wins."""
+        """Search the model's sets. Only feasible points are scored; the best finite one wins."""
         import optax  # slow to import, and exact classes never get here
 
-        optimizer = self.optimizer or support_steps(model.sets, self.steps)
-        optimizer = optax.with_extra_args_support(optimizer)
+        def optimizer(index: jax.Array) -> optax.GradientTransformationExtraArgs:
+            first = jnp.array(_STRIDES, jnp.float32)[index // model.variants % len(_STRIDES)]
+            chosen = self.optimizer or support_steps(model.sets, self.steps, first)
+            return optax.with_extra_args_support(chosen)
 
-        floor = jnp.array(-math.inf, model.anchor[0].dtype)
+        never = jnp.array(-math.inf, model.anchor[0].dtype)
 
         def start(index: jax.Array, key: jax.Array) -> _Run:
             point = model.random_point(key)
-            state, variant = optimizer.init(point), index % model.variants
-            return _Run(point, variant, state, model.anchor, floor, floor, jnp.array(False))
+            state = optimizer(index).init(point)
+            return _Run(point, index, state, model.anchor, never, never, jnp.array(False))
 
         def step(run: _Run, number: jax.Array) -> _Run:
             def cost(point: Point) -> jax.Array:
-                return -objective(point, run.variant)
+                return -objective(point, run.start % model.variants)
 
             value, grad = jax.value_and_grad(cost)(run.point)
             finite = jnp.isfinite(value)
@@ -136,7 +141,7 @@ class Search:
             better = finite & (-value > run.record)
             best, record = _where(better, (run.point, -value), (run.best, run.record))
             grad = tuple(jnp.where(jnp.isfinite(part), part, 0) for part in grad)
-            updates, state = optimizer.update(
+            updates, state = optimizer(run.start).update(
                 grad, run.state, run.point, value=value, grad=grad, value_fn=cost
             )
             point = optax.apply_updates(run.point, updates)
@@ -145,28 +150,26 @@ class Search:
             # A run that has left the model's domain goes back to its best point, or the anchor.
             point = _where(finite, point, best)
             earlier = jnp.where(4 * number <= 3 * self.steps, record, run.earlier)
-            return _Run(point, run.variant, state, best, record, earlier, run.failed | ~sound)
+            return _Run(point, run.start, state, best, record, earlier, run.failed | ~sound)
 
         def advance(runs: _Run, first: int, stop: int) -> _Run:
             return lax.fori_loop(first, stop, lambda i, r: jax.vmap(step, (0, None))(r, i), runs)
 
-        runs = jax.vmap(start)(jnp.arange(self.restarts), jax.random.split(key, self.restarts))
-        failed = jnp.array(False)
-        if self.finalists < self.restarts:
-            runs = advance(runs, 0, self.heat + 1)
-            failed = runs.failed.any()
-            runs = advance(_leaders(runs, self.finalists), self.heat + 1, self.steps + 1)
-        else:
-            runs = advance(runs, 0, self.steps + 1)
-        winner = jax.tree.map(lambda leaf: leaf[jnp.argmax(runs.record)], runs)
-        value = jnp.where(jnp.isfinite(winner.record), winner.record, jnp.nan)
-        late, spread = value - runs.earlier.max(), value - jnp.median(runs.record)
-        return Found(winner.best, winner.variant, value, late, spread, failed | runs.failed.any())
-
-
-def _leaders(runs: _Run, number: int) -> _Run:
-    chosen = lax.top_k(runs.record, number)[1]
-    return jax.tree.map(lambda leaf: leaf[chosen], runs)
+        runs = jax.vmap(start)(
+            jnp.arange(self.restarts, dtype=jnp.int32), jax.random.split(key, self.restarts)
+        )
+        heat = advance(runs, 0, self.heat)
+        leaders = lax.top_k(heat.record, self.finalists)[1]
+        final = advance(jax.tree.map(lambda leaf: leaf[leaders], heat), self.heat, self.steps + 1)
+        winner = jax.tree.map(lambda leaf: leaf[jnp.argmax(final.record)], final)
+        return Found(
+            winner.best,
+            winner.start % model.variants,
+            value=jnp.where(jnp.isfinite(winner.record), winner.record, jnp.nan),
+            late=winner.record - final.earlier.max(),
+            spread=jnp.ptp((final if self.finalists > 1 else heat).record),
+            failed=heat.failed.any() | final.failed.any(),
+        )
 
 
 def _where(condition: jax.Array, yes: Any, no: Any) -> Any:

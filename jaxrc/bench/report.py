@@ -53,11 +53,13 @@ class Result(msgspec.Struct, kw_only=True):
     """One workload on one back end. `timings` starts with jaxrc's.
 
     Attributes:
-        speedups: Each peer's time to equal standard error over ours.
+        speedups: Each peer's time to equal standard error over ours. Searches stop at different
+            values, so for them it is the time for a draw.
         speedup: The least of those, which is against the fastest peer.
         per_draw: That peer's time for a draw over ours; the rest of `speedup` is variance.
         share_of_limit: The time that the device's matrix rate or bandwidth allows, over ours.
-        agree: Whether every peer's value is within five standard errors of ours.
+        agree: Whether every peer's value is within five standard errors of ours, or for a search,
+            below it.
     """
 
     workload: Workload
@@ -77,8 +79,12 @@ class Result(msgspec.Struct, kw_only=True):
         """Work out the figures."""
         own, *peers = (timing for timing in timings if timing.missing is None)
         rate = own.draws / own.seconds
-        best = min(peers, key=lambda peer: peer.cost, default=None)
-        speedups = {peer.name: peer.cost / own.cost for peer in peers if own.cost}
+
+        def cost(timing: Timing) -> float:
+            return timing.seconds / timing.draws if workload.by_ascent else timing.cost
+
+        best = min(peers, key=cost, default=None)
+        speedups = {peer.name: cost(peer) / cost(own) for peer in peers if cost(own)}
         share = None
         if own.flops and own.table_bytes:
             limits = own.flops / device.flops_per_second, own.table_bytes / device.bytes_per_second
@@ -92,7 +98,9 @@ class Result(msgspec.Struct, kw_only=True):
             speedup=min(speedups.values(), default=None),
             per_draw=best.seconds / best.draws * rate if best else None,
             share_of_limit=share,
-            agree=all(_agree(own, peer) for peer in peers),
+            agree=all(
+                _agree(own, p) or (workload.by_ascent and own.value > p.value) for p in peers
+            ),
         )
 
 

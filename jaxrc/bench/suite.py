@@ -17,23 +17,31 @@ class Workload(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """One class on one float32 table.
 
     Attributes:
-        cls: "kernel" is a precomputed RBF Gram matrix of the table.
+        cls: "kernel" is a precomputed RBF Gram matrix of the table. "mlp" is a ReLU network with
+            Frobenius radii 1, and "black_box" the same network given to `Parametric`.
         data: Standard normal entries, or the first `rows` of the digits, divided by 16.
         norm: p, for a linear class.
+        hidden: The hidden widths of a network.
         interface: How jaxrc is called.
-        target: The least acceptable ratio to tuned NumPy, on a CPU.
+        target: The least acceptable ratio to tuned NumPy (for a network, to Adam), on a CPU.
     """
 
     name: str
-    cls: Literal["finite", "linear", "kernel"] = msgspec.field(name="class")
+    cls: Literal["finite", "linear", "kernel", "mlp", "black_box"] = msgspec.field(name="class")
     data: Literal["normal", "digits"] = "normal"
     rows: Positive
     columns: Positive = 64
     norm: float = 2
+    hidden: tuple[Positive, ...] = ()
     draws: Positive
     signs: Literal["auto", "hadamard", "iid"] = "auto"
     interface: Literal["eager", "jit", "run"] = "eager"
     target: float | None = None
+
+    @property
+    def by_ascent(self) -> bool:
+        """Whether contenders search for the suprema, so that a higher value is a better one."""
+        return self.cls in ("mlp", "black_box")
 
 
 class Suite(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -1,8 +1,10 @@
 """A workload's data, and jaxrc as a contender on it."""
 
+import itertools
 import math
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import jaxrc
@@ -31,8 +33,26 @@ def make_data(workload: Workload) -> np.ndarray:
     return np.exp((2 * x @ x.T - squares[:, None] - squares) / x.shape[1])
 
 
+def layer_shapes(workload: Workload) -> list[tuple[int, int]]:
+    """The (inputs, units) of each layer of a network."""
+    return list(itertools.pairwise((workload.columns, *workload.hidden, 1)))
+
+
+def relu_network(weights: list[jax.Array], x: jax.Array) -> jax.Array:
+    """The scores of a network with no biases, as a user would write them."""
+    for layer in weights[:-1]:
+        x = jax.nn.relu(x @ layer)
+    return x @ weights[-1][:, 0]
+
+
 def make_class(workload: Workload) -> FunctionClass:
     """The class that the workload names."""
+    if workload.cls == "mlp":
+        return jaxrc.MLP(workload.hidden)
+    if workload.cls == "black_box":
+        shapes = layer_shapes(workload)
+        budgets = jaxrc.sets.PerLeaf(jaxrc.sets.Ball())
+        return jaxrc.Parametric(relu_network, lambda key: list(map(jnp.zeros, shapes)), budgets)
     if workload.cls == "linear":
         return jaxrc.Linear(norm=workload.norm)
     return jaxrc.Finite() if workload.cls == "finite" else jaxrc.Kernel("precomputed")
@@ -58,6 +78,8 @@ def ours(workload: Workload, x: np.ndarray) -> Contender:
 
 def least_flops(workload: Workload, x: np.ndarray) -> float:
     """The arithmetic that jaxrc's algorithm needs, counting a transform as its butterflies."""
+    if workload.by_ascent:  # a search has no least cost
+        return 0.0
     found = jaxrc.estimate(
         make_class(workload), x, key=0, draws=workload.draws, signs=workload.signs
     )

@@ -1,15 +1,19 @@
 """Suprema by ascent, for any class that can show itself as a model."""
 
+import dataclasses
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxrc._ascent import Ascent, Model, Search
+from jaxrc._ascent import Ascent, Found, Model, Point, Search, reflect
+from jaxrc._checks import Scalar
 from jaxrc._data.sample import Sample
+from jaxrc._data.scaling import unit_for
 from jaxrc._device import tile_elements
 from jaxrc._errors import InputError
 from jaxrc._keys import Words, subkey
@@ -17,6 +21,8 @@ from jaxrc._numerics import ceil_div, ceil_pow2, floor_pow2
 from jaxrc._pytree import is_traced, pytree, static
 from jaxrc.classes.base import Modelled, Problem, ScoreRange, Solver, Suprema, in_units
 from jaxrc.signs import Plan, Signs
+
+M = TypeVar("M", bound=Model)
 
 _STARTS, _GUIDE, _RANGE = 16, 17, 18  # purposes of subkeys
 _RANGE_POINTS = 64
@@ -31,23 +37,25 @@ def check_ascent(ascent: Any) -> Ascent:
     return ascent or Ascent()
 
 
-def ascent_problem(shown: Modelled, sample: Sample, guide: Solver | None = None) -> Problem:
+def ascent_problem(
+    shown: Modelled, sample: Sample, guide: Callable[[int], Solver] | None = None
+) -> Problem:
     """The problem of kind "lower" for a model.
 
-    `guide` is an exact solver on the same signs whose suprema move with the model's. It becomes a
-    control variate, and its unit does not matter.
+    `guide(outputs)` gives an exact solver whose suprema move with the model's. It becomes a control
+    variate, so its unit does not matter.
     """
     model = shown.model
     scores, residuals = _linearised.eval_shape(model)
     rows, outputs = scores.shape
     # Copies of the data are among the residuals, but all runs share them.
-    shared = {leaf.shape for leaf in jax.tree.leaves(model.x)}
+    shared = {leaf.shape[::way] for leaf in jax.tree.leaves(model.x) for way in (1, -1)}
     held = sum(part.size for part in residuals if part.shape not in shared)
     held += 2 * scores.size + 6 * model.size
     work = max(rows * (model.size + 16), 4 * held)
-    search = shown.ascent.search(work, model.variants)
+    search = shown.ascent.search(model, work)
     return Problem(
-        AscentSolver(model, guide if rows > 30 else None, search, held, work),
+        AscentSolver(model, guide(outputs) if guide and rows > 30 else None, search, held, work),
         shown.unit,
         functools.partial(_sampled_range, shown, sample.key, outputs, held),
         kind="lower",
@@ -57,6 +65,37 @@ def ascent_problem(shown: Modelled, sample: Sample, guide: Solver | None = None)
         notes=(f"by ascent from {search.restarts} starts, for up to {search.steps} steps",),
         failure="no parameters that meet the constraint gave finite scores",
     )
+
+
+def normalised(model: M) -> tuple[M, Scalar]:
+    """`model` with its field `gain` set to bring its scores to size about 1; and their unit."""
+    peak = _peak(lax.stop_gradient(model))
+    unit = peak if is_traced(peak) else unit_for(float(peak))
+    return dataclasses.replace(model, gain=jnp.asarray(1 / unit, peak.dtype)), unit  # type: ignore[type-var]
+
+
+@jax.jit
+def _peak(model: Model) -> jax.Array:
+    points = jax.vmap(model.random_point)(jax.random.split(jax.random.key(0), 3))
+    points = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), model.anchor, points)
+
+    def size(point: Point) -> jax.Array:
+        return jnp.nan_to_num(jnp.abs(model.scores(point, 0)), posinf=0).max()
+
+    peak = lax.map(size, points).max()
+    return jnp.where(peak > 0, peak, 1)
+
+
+def in_dtype(name: str, size: Any, dtype: np.dtype) -> jax.Array:
+    """A size that a model needs in its true units. The working precision has to hold it."""
+    if not is_traced(size):
+        peak, limits = float(np.max(np.abs(size))), np.finfo(dtype)
+        if peak and not float(limits.tiny) <= peak <= float(limits.max):
+            raise InputError(
+                f"{name} have size {peak:.0e}, which is out of {dtype}'s range: "
+                "pass x as float64, or rescale the model"
+            )
+    return jnp.asarray(size, dtype)
 
 
 @jax.jit
@@ -100,31 +139,45 @@ class AscentSolver(Solver):
 
     def _draw(self, signs: jax.Array, key: jax.Array) -> tuple[jax.Array, ...]:
         """The suprema at ±`signs`, then the three details."""
-        still = lax.stop_gradient(self.model)
-
-        def side(signs: jax.Array) -> tuple[jax.Array, ...]:
-            objective = functools.partial(still.correlation, signs=lax.stop_gradient(signs))
-            found = self.search.maximise(still, objective, key)
-            # The maximiser is held fixed, which gives the gradient of a maximum (Danskin).
-            value = self.model.correlation(lax.stop_gradient(found.point), found.variant, signs)
-            value = jnp.where(jnp.isnan(found.value), jnp.nan, value)
-            return value, found.late, found.spread, found.failed
-
-        sides = signs[None] if still.symmetric else jnp.stack([signs, -signs])
-        value, late, spread, failed = jax.vmap(side)(sides)
+        sides = signs[None] if self.model.symmetric else jnp.stack([signs, -signs])
+        found = self._search(lax.stop_gradient(sides), key)
+        # The maximiser is held fixed, which gives the gradient of a maximum (Danskin).
+        value = jax.vmap(self.model.correlation)(found.point, found.variant, sides)
+        value = jnp.where(jnp.isnan(found.value), jnp.nan, value)
         total = lax.stop_gradient(value.sum())  # any offset of the scores cancels in it
-        shares = (jnp.where(total > 0, part.sum() / total, 0) for part in (late, spread))
-        return value[0], value[-1], *(jnp.fmin(share, 1) for share in shares), failed.any()
+        late, spread = (
+            jnp.where(total > 0, jnp.fmin(part.sum() / total, 1), 0)
+            for part in (found.late, found.spread)
+        )
+        return value[0], value[-1], late, spread, found.failed.any()
+
+    def _search(self, sides: jax.Array, key: jax.Array) -> Found:
+        """The maximiser for each side. The second is the first reflected, if that will do."""
+        model = lax.stop_gradient(self.model)
+        flips = model.mirror
+
+        def search(signs: jax.Array) -> Found:
+            return self.search.maximise(
+                model, functools.partial(model.correlation, signs=signs), key
+            )
+
+        if flips is None:
+            return lax.map(search, sides)
+
+        def side(last: Found, index: jax.Array) -> tuple[Found, Found]:
+            reflected = last._replace(point=reflect(last.point, flips))
+            found = lax.cond(flips.any() & (index == 1), lambda _: reflected, search, sides[index])
+            return found, found
+
+        zero = jnp.zeros((), sides.dtype)
+        blank = Found(model.anchor, jnp.int32(0), zero, zero, zero, jnp.array(False))
+        return lax.scan(side, blank, jnp.arange(2))[1]
 
     def batch(self, size: int) -> int:
-        return floor_pow2(tile_elements() / (self._sides * self.search.restarts * self.held * size))
+        return floor_pow2(tile_elements() / 2 / (self.search.restarts * self.held * size))
 
     def seconds(self, size: int) -> float:
-        return size * self._sides * self.search.evaluations * (self.work + 2**12) * 1e-10
-
-    @property
-    def _sides(self) -> int:
-        return 1 if self.model.symmetric else 2
+        return size * self.search.evaluations * (self.work + 2**12) * 1e-10
 
 
 def _covariate(guide: Solver, signs: Signs, key: Words) -> jax.Array:
@@ -148,7 +201,7 @@ def _in_batches(function: Any, arguments: tuple[jax.Array, ...], batch: int) -> 
 def _sampled_range(shown: Modelled, key: Words, outputs: int, held: int) -> ScoreRange:
     """The scores at random points, widened by ascent on each example's own scores."""
     model = lax.stop_gradient(shown.model)
-    search = shown.ascent.search(2**20, model.variants)
+    search = shown.ascent.search(model, 2**19)
     each = search.restarts * 2 * outputs * (held / model.rows + 6 * model.size)
     batch = min(model.rows, floor_pow2(tile_elements() / each))
     rows = np.minimum(np.arange(ceil_div(model.rows, batch) * batch), model.rows - 1)
@@ -182,7 +235,7 @@ def _widest(model: Model, key: Words, rows: jax.Array, search: Search, outputs: 
     picks = jnp.eye(outputs, dtype=model.anchor[0].dtype)[:, :, None]
 
     def largest(row: jax.Array, signs: jax.Array) -> jax.Array:
-        one = model.row(row)
+        one = model.on(jax.tree.map(lambda leaf: leaf[row][None], model.x))
         objective = functools.partial(one.correlation, signs=signs)
         return search.maximise(one, objective, subkey(key, _RANGE, _RANGE_POINTS + row)).value
 

@@ -77,6 +77,11 @@ class ScoreRange(NamedTuple):
     hi: Any
     evidence: Literal["exact", "proved", "sampled"]
 
+    def widened(self, dtype: Any) -> "ScoreRange":
+        """The range with room for the rounding of arithmetic in `dtype`."""
+        room = 32 * float(np.finfo(dtype).eps)
+        return ScoreRange(self.lo - room * abs(self.lo), self.hi + room * abs(self.hi), "exact")
+
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
@@ -86,8 +91,7 @@ class Problem:
         solver: Works on numbers of size about 1.
         unit: Stays out of the solver, so that it keeps float64's range. NaN marks traced inputs
             as invalid.
-        scores: Works out the range of the class's values. Meaningless if the sample's `centre`
-            is set.
+        scores: Works out the range of the class's values. It ignores `weights`.
         kind: How the mean of the suprema stands to the complexity.
         outputs: Signs per example.
         weights: A factor on each example's signs, of size about 1, or None.

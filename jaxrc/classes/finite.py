@@ -1,8 +1,11 @@
 """A finite class, given by its values."""
 
+import dataclasses
+
 from jaxrc._data.sample import Sample
+from jaxrc._data.table import Source
 from jaxrc._pytree import pytree
-from jaxrc.classes.base import FunctionClass, Problem
+from jaxrc.classes.base import FunctionClass, Problem, ScoreRange, in_units
 from jaxrc.classes.linear import Linear
 from jaxrc.sets import Simplex
 
@@ -15,4 +18,11 @@ class Finite(FunctionClass):
     """
 
     def bind(self, sample: Sample) -> Problem:
-        return Linear(weights=Simplex()).bind(sample)
+        problem = Linear(weights=Simplex()).bind(sample)
+        if isinstance(sample.x, Source):
+            return problem
+
+        def scores() -> ScoreRange:  # from the caller's own numbers, so without rounding
+            return ScoreRange(in_units(sample.x.min(1), 1.0), in_units(sample.x.max(1), 1.0), "exact")
+
+        return dataclasses.replace(problem, scores=scores)

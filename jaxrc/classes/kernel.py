@@ -17,6 +17,7 @@ from jaxrc._pytree import pytree, settle, static
 from jaxrc.classes import gram
 from jaxrc.classes.base import (
     FunctionClass,
+    Modelled,
     Problem,
     ScoreRange,
     Solver,
@@ -26,6 +27,7 @@ from jaxrc.classes.base import (
 )
 from jaxrc.classes.gram_checks import NOT_PSD
 from jaxrc.classes.linear import Linear
+from jaxrc.classes.models import kernel_ball
 from jaxrc.signs import Signs
 
 NAMES = ("rbf", "linear", "polynomial", "poly", "laplacian", "precomputed")
@@ -81,7 +83,7 @@ class Kernel(FunctionClass):
 
         def scores() -> ScoreRange:
             reach = in_units(root(matrix.diagonal), unit)
-            return ScoreRange(-reach, reach, "exact")
+            return ScoreRange(-reach, reach, "exact").widened(matrix.diagonal.dtype)
 
         return Problem(
             KernelSolver(matrix),
@@ -92,6 +94,12 @@ class Kernel(FunctionClass):
             largest_block=4096,
             failure=NOT_PSD + ": σᵀGσ is negative or not finite for some signs σ",
         )
+
+    def model(self, sample: Sample) -> Modelled:
+        if self.kernel == "linear":
+            return Linear(self.radius).model(sample)
+        matrix, unit = self.gram(sample)
+        return kernel_ball(matrix, nonnegative("radius", self.radius) * unit)
 
     def gram(self, sample: Sample) -> tuple[gram.GramMatrix, Scalar]:
         """The Gram matrix divided by unit², and that unit."""

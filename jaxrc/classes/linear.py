@@ -1,5 +1,6 @@
 """Linear scores, whose supremum is the support function of the set of weights."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -11,15 +12,16 @@ from jax.tree_util import Partial
 
 from jaxrc._checks import Scalar, count, nonnegative
 from jaxrc._data.opening import open_table
-from jaxrc._data.resident import DeviceTable
+from jaxrc._data.resident import DeviceTable, load
 from jaxrc._data.sample import Sample
 from jaxrc._data.table import Shares, Table
 from jaxrc._errors import InputError
 from jaxrc._keys import Words
-from jaxrc._numerics import floor_pow2, root
+from jaxrc._numerics import common_unit, floor_pow2, root
 from jaxrc._pytree import is_traced, pytree, settle, static
 from jaxrc.classes.base import (
     FunctionClass,
+    Modelled,
     Problem,
     ScoreRange,
     Solver,
@@ -27,6 +29,7 @@ from jaxrc.classes.base import (
     in_units,
     root_control,
 )
+from jaxrc.classes.models import affine
 from jaxrc.sets import Ball, Set
 from jaxrc.signs import MAX_BLOCK, Signs
 
@@ -74,16 +77,25 @@ class Linear(FunctionClass):
         table, unit = open_table(sample, sample.centre and weights.fixed_sum)
         slope, intercept = radius * unit, nonnegative("intercept", self.intercept)
         if is_traced(intercept) or intercept:
-            unit = slope + intercept
-            unit = jax.lax.stop_gradient(unit) if is_traced(unit) else unit
-            unit = unit + (unit == 0)
-            solver = LinearSolver(table, weights, (slope / unit, intercept / unit), self.outputs)
+            unit, slope, intercept = common_unit(slope, intercept)
+            solver = LinearSolver(table, weights, (slope, intercept), self.outputs)
         else:
             solver, unit = LinearSolver(table, weights, None, self.outputs), slope
         # Past 2,048 draws a block outgrows the cache, which pays only while it has many rows each.
         largest = min(max(2048, floor_pow2(sample.rows / 32)), MAX_BLOCK)
-        scores = functools.partial(solver.score_range, unit)
+
+        def scores() -> ScoreRange:
+            if sample.centre and not self.weights.symmetric:  # centring has moved the scores
+                return self.bind(dataclasses.replace(sample, centre=False)).scores()
+            return solver.score_range(unit)
+
         return Problem(solver, unit, scores, outputs=self.outputs, largest_block=largest)
+
+    def model(self, sample: Sample) -> Modelled:
+        table, unit = load(sample.table)
+        shape = _weight_shape(self.outputs, table.shape[1])
+        intercept = nonnegative("intercept", self.intercept)
+        return affine(table.dense(), unit, self.weights, shape, intercept)
 
 
 @pytree
@@ -125,7 +137,8 @@ class LinearSolver(Solver):
         xp = jnp if is_traced(parts) else np
         below, above = (xp.concatenate(side) for side in zip(*parts, strict=True))
         slope, bias = (unit, 0.0) if self.mix is None else (unit * part for part in self.mix)
-        return ScoreRange(in_units(below, -slope) - bias, in_units(above, slope) + bias, "exact")
+        lo, hi = in_units(below, -slope) - bias, in_units(above, slope) + bias
+        return ScoreRange(lo, hi, "exact").widened(below.dtype)
 
     def seconds(self, size: int) -> float:
         rows, columns = self.table.shape

@@ -1,21 +1,25 @@
 """Multilayer perceptrons with a norm budget on each layer."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxrc._ascent import Ascent
 from jaxrc._checks import Scalar, count, nonnegative, one_of
+from jaxrc._data.resident import load
 from jaxrc._data.sample import Sample
-from jaxrc._data.table import load
 from jaxrc._errors import InputError
+from jaxrc._keys import Words
 from jaxrc._pytree import is_traced, pytree, settle, static
 from jaxrc.classes.ascent import ascent_problem, check_ascent
-from jaxrc.classes.base import FunctionClass, Modelled, Problem
+from jaxrc.classes.base import FunctionClass, Modelled, Problem, Solver, Suprema
 from jaxrc.classes.mlp_bound import NetworkBound, score_range
 from jaxrc.classes.network import ACTIVATIONS, NORMS, Layers, network
+from jaxrc.signs import Signs
 
 
 @pytree
@@ -64,20 +68,44 @@ class MLP(FunctionClass):
 
     def bind(self, sample: Sample) -> Problem:
         table, unit = load(sample.table)
-        layers = self.layers.narrowed()
-        shown = Modelled(*network(layers, table, unit, solve_head=True), self.ascent)
-        problem = ascent_problem(shown, sample, layers.linear(table))
-        return dataclasses.replace(problem, scores=lambda: score_range(self.layers, table, unit))
+
+        def climb(layers: Layers) -> Problem:
+            shown = Modelled(*network(layers.narrowed(), table, unit, solve_head=True), self.ascent)
+            return ascent_problem(shown, sample, lambda _: layers.linear(table))
+
+        problem, path = climb(self.layers), self.layers.shortcut()
+        solver = problem.solver if path is None else _Better(problem.solver, climb(path).solver)
+        scores = functools.partial(score_range, self.layers, table, unit)
+        return dataclasses.replace(problem, solver=solver, scores=scores)
 
     def model(self, sample: Sample) -> Modelled:
         return Modelled(*network(self.layers, *load(sample.table)), self.ascent)
 
     def upper(self) -> FunctionClass:
-        return NetworkBound(self.layers)
+        return NetworkBound(self)
 
     @property
     def symmetric(self) -> bool:
         return True
+
+
+@pytree
+class _Better(Solver):
+    """The larger suprema of a network and of a part of it, which share their unit."""
+
+    whole: Solver
+    part: Solver
+
+    def solve(self, signs: Signs, key: Words) -> Suprema:
+        found = self.whole.solve(signs, key)
+        best = jnp.maximum(found.plus, self.part.solve(signs, key).plus)
+        return found._replace(plus=best, minus=best)
+
+    def batch(self, size: int) -> int:
+        return self.whole.batch(size)
+
+    def seconds(self, size: int) -> float:
+        return self.whole.seconds(size) + self.part.seconds(size)
 
 
 def _listed(value: Any) -> list[Any]:

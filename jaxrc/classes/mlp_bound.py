@@ -10,7 +10,7 @@ Order 1 is estimated by the exact engine. Even orders have closed forms.
 
 import functools
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +18,8 @@ import numpy as np
 from jax.tree_util import Partial
 
 from jaxrc._checks import Scalar
+from jaxrc._data.resident import DeviceTable, load
 from jaxrc._data.sample import Sample
-from jaxrc._data.table import DeviceTable, load
 from jaxrc._keys import Words, subkey
 from jaxrc._numerics import ceil_pow2, norm, root
 from jaxrc._pytree import is_traced, pytree, static
@@ -28,7 +28,11 @@ from jaxrc.classes.linear import LinearSolver
 from jaxrc.classes.network import Layers
 from jaxrc.signs import Plan, Signs
 
+if TYPE_CHECKING:
+    from jaxrc.classes.mlp import MLP
+
 _ORDERS = (2, 4, 6, 8, 12, 16, 24, 32)
+_GAUSSIAN = [math.prod(range(1, p, 2)) ** (1 / p) for p in _ORDERS]  # (E |g|^p)^(1/p)
 _PILOT = 19  # the purpose of a subkey
 _OUTWARD = 1 + 2.0**-16  # covers float32's rounding in a sum of squares
 
@@ -37,10 +41,10 @@ _OUTWARD = 1 + 2.0**-16  # covers float32's rounding in a sum of squares
 class NetworkBound(FunctionClass):
     """Stands for a perceptron: it has the same range of scores, and a complexity no smaller."""
 
-    layers: Layers
+    inner: "MLP"
 
     def bind(self, sample: Sample) -> Problem:
-        layers = self.layers
+        layers = self.inner.layers
         table, unit = load(sample.table)
         scores = score_range(layers, table, unit)
         lengths, ones, *pilot = _survey(layers.linear(table), sample.key, layers.rowwise)
@@ -83,6 +87,9 @@ class NetworkBound(FunctionClass):
             largest_block=2048,
             notes=(f"the network is bounded by {how}",),
         )
+
+    def lower(self) -> FunctionClass:
+        return self.inner
 
     @property
     def symmetric(self) -> bool:
@@ -137,8 +144,7 @@ def _moments(table: DeviceTable, weights: Any, rowwise: bool) -> tuple[jax.Array
     x = table.dense()
     weights = jnp.ones(len(x), x.dtype) if weights is None else weights.astype(x.dtype)
     spread = norm(x * weights[:, None], 2, axis=0)
-    gaussian = [math.prod(range(1, p, 2)) ** (1 / p) for p in _ORDERS]
-    gaussian = _OUTWARD * jnp.array(gaussian, x.dtype)
+    gaussian = jnp.array(_GAUSSIAN, x.dtype) * _OUTWARD
     lengths = jnp.stack([norm(spread, p if rowwise else 2) for p in _ORDERS])
     return gaussian * lengths, gaussian * norm(weights, 2)
 

@@ -1,6 +1,7 @@
 """The layers of a perceptron, and the model that ascent climbs."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -8,13 +9,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxrc._ascent import Model, Point
 from jaxrc._checks import Scalar, nonnegative
-from jaxrc._data.table import DeviceTable, Table
+from jaxrc._data.resident import DeviceTable
+from jaxrc._data.table import Table
 from jaxrc._errors import InputError
-from jaxrc._numerics import matmul
+from jaxrc._numerics import common_unit, matmul
 from jaxrc._pytree import is_traced, pytree, static
 from jaxrc.classes.linear import LinearSolver
 from jaxrc.sets import Ball, RowBall, Set, SpectralBall
@@ -59,11 +60,28 @@ class Layers:
     def narrowed(self) -> "Layers":
         """Layers with the same suprema and, where that is proved, fewer last hidden units."""
         *_, width, outputs = self.widths
+        # On top of other layers, spare units are cheap restarts.
+        least = 1 if len(self.widths) == 2 else 4
         if self.rowwise:
-            width = min(width, outputs)
+            width = min(width, max(least, outputs))
         elif self.norm == "frobenius" and self.activation == "relu" and self.biases[-2] is None:
-            width = 1
+            width = min(width, least)
         return dataclasses.replace(self, widths=(*self.widths[:-2], width, outputs))
+
+    def shortcut(self) -> "Layers | None":
+        """Two layers that a deeper ReLU network holds, by passing their units straight through.
+
+        They are often its best part, and far easier to search. With spectral budgets or biases
+        they are not, and the answer is None.
+        """
+        plain = self.activation == "relu" and all(bias is None for bias in self.biases)
+        if len(self.widths) == 2 or self.norm == "spectral" or not plain:
+            return None
+        first, *rest = (radius for radius, _ in self.budgets())
+        if not is_traced(rest) and math.isinf(math.prod(rest)):
+            return None
+        widths = (min(self.widths[:-1]), self.widths[-1])
+        return Layers((first, math.prod(rest)), (None, None), widths, self.norm, "relu")
 
 
 @pytree
@@ -106,6 +124,10 @@ class Network(Model):
     def symmetric(self) -> bool:
         return True
 
+    @property
+    def effort(self) -> int:
+        return 1 if len(self.mixes) == 2 and len(self.anchor[0]) == 1 else 2
+
     def _forward(self, point: Point) -> jax.Array:
         """The values of the last layer that `point` holds, of shape (units, rows)."""
         values, parts = self.x.T, iter(point)
@@ -130,15 +152,13 @@ def network(
     if (size := sum(map(math.prod, shapes))) > MAX_WEIGHTS:
         raise InputError(f"a network is limited to {MAX_WEIGHTS:,} weights, and this has {size:,}")
     xp: Any = jnp if is_traced(layers, unit) else np
-    mixes, gains, parts = [], [], []
+    mixes, gains = [], []
+    parts: list[list[tuple[Set, tuple[int, ...]]]] = []
     for shape, bias, (radius, shift) in zip(shapes, layers.biases, layers.budgets(), strict=True):
-        slope = radius * unit
-        unit = slope + shift
-        unit = lax.stop_gradient(unit) if is_traced(unit) else unit
-        unit = unit + (unit == 0)
+        unit, slope, shift = common_unit(radius * unit, shift)
         if not is_traced(unit) and math.isinf(unit):
             raise InputError("the network's values overflow float64: rescale the data or the radii")
-        mixes.append((slope / unit, None if bias is None else shift / unit))
+        mixes.append((slope, None if bias is None else shift))
         parts.append([(layers.weights(shape[0]), shape)])
         if bias is not None:
             parts[-1].append((Ball(1.0, math.inf if layers.rowwise else 2), shape[:1]))
@@ -148,5 +168,6 @@ def network(
     head = tuple(each for each, _ in parts.pop()) if solve_head else ()
     sets, sizes = zip(*(part for layer in parts for part in layer), strict=True)
     anchor = tuple(jnp.zeros(shape, table.dtype) for shape in sizes)
-    factors = jax.tree.map(lambda v: jnp.asarray(v, table.dtype), (tuple(mixes), tuple(gains)))
+    cast = functools.partial(jax.tree.map, lambda v: jnp.asarray(v, table.dtype))
+    factors = cast(tuple(mixes)), cast(tuple(gains))
     return Network(table.dense(), sets, anchor, *factors, head, layers.widths[-1]), unit

@@ -1,7 +1,7 @@
 """Any model, as a black box."""
 
 import dataclasses
-import math
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,16 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxrc._ascent import Ascent, Model, Point
+from jaxrc._ascent import Ascent, Model, Point, reflect
 from jaxrc._checks import Scalar
+from jaxrc._data.resident import load
 from jaxrc._data.sample import Sample
-from jaxrc._data.scaling import device_unit, host_peak, unit_for, working_dtype
-from jaxrc._data.table import load
+from jaxrc._data.scaling import device_unit, host_peak, working_dtype
 from jaxrc._errors import InputError
-from jaxrc._pytree import is_traced, pytree, settle, static
-from jaxrc.classes.ascent import ascent_problem, check_ascent
+from jaxrc._pytree import pytree, settle, static
+from jaxrc.classes.ascent import ascent_problem, check_ascent, in_dtype, normalised
 from jaxrc.classes.base import FunctionClass, Modelled, Problem
 from jaxrc.classes.linear import LinearSolver
+from jaxrc.classes.models import rescaled
 from jaxrc.sets import Ball, Layout, Set
 
 _TAME = 2.0**20  # magnitudes within this factor of 1 leave float32 room for a model's products
@@ -42,7 +43,7 @@ class Parametric(FunctionClass):
 
     apply: Callable[[Any, jax.Array], jax.Array] = static()
     init: Callable[[jax.Array], Any] = static()
-    constraint: Any  # type: ignore[misc]
+    constraint: Any
     ascent: Ascent = static(default=Ascent())
 
     def __init__(
@@ -60,10 +61,9 @@ class Parametric(FunctionClass):
 
     def bind(self, sample: Sample) -> Problem:
         shown = self.model(sample)
-        problem = ascent_problem(shown, sample)
-        if sample.x.ndim != 2:
-            return problem
-        guide = LinearSolver(load(shown.model.x)[0], Ball(), None, problem.outputs)
+        if sample.array.ndim != 2:
+            return ascent_problem(shown, sample)
+        guide = functools.partial(LinearSolver, load(shown.model.x)[0], Ball(), None)
         return ascent_problem(shown, sample, guide)
 
     def model(self, sample: Sample) -> Modelled:
@@ -79,14 +79,17 @@ class Parametric(FunctionClass):
         others = tuple(
             None if array else leaf for leaf, array in zip(leaves, is_array, strict=True)
         )
-        frames = jax.tree.map(lambda part: _cast(part, dtype), (centres, scales))
+        centres, scales = jax.tree.map(
+            lambda part: in_dtype("the weights", part, dtype), (centres, scales)
+        )
         layout = dataclasses.replace(layout, sets=sets)
-        box = _BlackBox(x, sets, (), layout, *frames, arrays, 1.0, others, tree, self.apply)
-        box, peak = _prepare(box)
-        unit: Scalar = peak if is_traced(peak) else unit_for(float(peak))
-        box = dataclasses.replace(box, gain=jnp.asarray(1 / unit, dtype))
-        for scale in scales:
-            valid = valid + 0 * jnp.sum(scale) if is_traced(scale) else valid
+        box = _BlackBox(
+            x, sets, (), layout, centres, scales, arrays, 1.0, None, others, tree, self.apply
+        )
+        anchor, flips = _inspect(lax.stop_gradient(box))
+        box, unit = normalised(dataclasses.replace(box, anchor=anchor, flips=flips))
+        if sample.traced:  # a bad radius is NaN, even where the scores do not show it
+            valid = valid + sum(jnp.sum(0 * scale) for scale in scales)
         return Modelled(box, unit * valid, self.ascent)
 
     def upper(self) -> FunctionClass:
@@ -111,6 +114,7 @@ class _BlackBox(Model):
     scales: Point
     arrays: list[Any]
     gain: Scalar
+    flips: jax.Array | None
     others: tuple[Any, ...] = static()
     tree: Any = static()
     apply: Callable[[Any, jax.Array], jax.Array] = static()
@@ -121,11 +125,13 @@ class _BlackBox(Model):
         pairs = zip(self.arrays, self.others, strict=True)
         return jax.tree.unflatten(self.tree, [b if a is None else a for a, b in pairs])
 
+    @property
+    def mirror(self) -> jax.Array | None:
+        return self.flips
+
     def scores(self, point: Point, variant: Any) -> jax.Array:
-        parts = zip(self.centres, self.scales, point, strict=True)
-        params = self.layout.scatter(
-            [centre + scale * w for centre, scale, w in parts], self.params
-        )
+        point = tuple(map(rescaled, point, self.centres, self.scales))
+        params = self.layout.scatter(point, self.params)
         scores, rows = self.apply(params, self.x), len(self.x)
         shape = getattr(scores, "shape", None)
         if shape is None or shape[:1] != (rows,) or len(shape) > 2 or 0 in shape:
@@ -141,30 +147,46 @@ class _BlackBox(Model):
 
 
 @jax.jit
-def _prepare(box: _BlackBox) -> tuple[_BlackBox, jax.Array]:
-    """`box` with the initial parameters, made feasible, as its anchor; and the scores' size."""
-    still = lax.stop_gradient(box)
+def _inspect(box: _BlackBox) -> tuple[Point, jax.Array]:
+    box = dataclasses.replace(box, anchor=_anchor(box))
+    return box.anchor, _flips(box)
+
+
+def _flips(box: _BlackBox) -> jax.Array:
+    """Arrays whose negation negates the scores exactly, at some random points; or none of them.
+
+    Tried are each array, each with its neighbour (an output layer and its bias), and all.
+    """
+    single = np.eye(len(box.sets), dtype=bool)
+    trials = np.vstack([single, single[1:] | single[:-1], single.any(0)])
+    trials = jnp.asarray(np.unique(trials & [each.symmetric for each in box.sets], axis=0))
+
+    def negates(key: jax.Array) -> jax.Array:
+        point = box.random_point(key)
+        every = jnp.vstack([jnp.zeros_like(trials[0]), trials])
+        scores = lax.map(lambda flips: box.scores(reflect(point, flips), 0), every)
+        return (scores[1:] == -scores[:1]).all((1, 2)) & scores[0].any()
+
+    works = lax.map(negates, jax.random.split(jax.random.key(1), 4)).all(0)
+    return trials[jnp.argmax(works)] & works.any()
+
+
+def _anchor(box: _BlackBox) -> Point:
+    """The initial parameters as a point, pulled inside the sets."""
     anchor = []
-    for each, centre, scale, w in zip(
-        still.sets, still.centres, still.scales, still.layout.gather(still.params), strict=True
-    ):
-        w = jnp.nan_to_num((w.astype(scale.dtype) - centre) / scale, posinf=1, neginf=-1)
+    given = box.layout.gather(box.params)
+    for each, centre, scale, w in zip(box.sets, box.centres, box.scales, given, strict=True):
+        centre, scale = (jnp.broadcast_to(part, w.shape) for part in (centre, scale))
+        w = jnp.nan_to_num((w - centre).astype(scale.dtype) / scale, posinf=1, neginf=-1)
         gauge = each.gauge(w)
         anchor.append(each.support_point(w) if gauge is None else w / jnp.maximum(gauge, 1))
-    still = dataclasses.replace(still, anchor=tuple(anchor))
-    points = jax.vmap(still.random_point)(jax.random.split(jax.random.key(0), 3))
-    points = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), still.anchor, points)
-
-    def size(point: Point) -> jax.Array:
-        return jnp.nan_to_num(jnp.abs(still.scores(point, 0)), posinf=0).max()
-
-    peak = lax.map(size, points).max()
-    return dataclasses.replace(box, anchor=still.anchor), jnp.where(peak > 0, peak, 1)
+    return tuple(anchor)
 
 
 def _inputs(sample: Sample, frames: Any) -> tuple[jax.Array, Scalar, np.dtype]:
     """`x` as the model sees it; 1, or NaN for bad traced values; and the dtype to work in."""
-    x, dtype, valid = sample.x, working_dtype(sample.x.dtype), 1.0
+    x, dtype = sample.array, working_dtype(sample.x.dtype)
+    valid: Scalar = 1.0
     if isinstance(x, jax.Array):
         valid = 1 + 0 * device_unit(x)
     else:
@@ -182,15 +204,3 @@ def _fits_float32(x: np.ndarray, frames: Any) -> bool:
     sizes = np.abs(np.concatenate([np.ravel(part) for part in jax.tree.leaves((reach, frames))]))
     tame = (sizes == 0) | ((sizes > 1 / _TAME) & (sizes < _TAME))
     return len(x) > 30 and bool(tame.all() and ((lo == hi) | (hi / 2 - lo / 2 > reach / 128)).all())
-
-
-def _cast(part: Any, dtype: np.dtype) -> jax.Array:
-    """A set's centre or scale in the working precision, which has to be able to hold it."""
-    if not is_traced(part):
-        peak, limits = float(np.max(np.abs(part))), np.finfo(dtype)
-        if peak and not float(limits.tiny) <= peak <= float(limits.max):
-            raise InputError(
-                f"a constraint of size 1e{math.log10(peak):.0f} is out of {dtype}'s range: "
-                "pass x as float64, or rescale the model"
-            )
-    return jnp.asarray(part, dtype)

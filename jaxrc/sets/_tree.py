@@ -59,6 +59,7 @@ class Layout:
     @classmethod
     def of(cls, constraint: Any, params: Any) -> "Layout":
         """Match them, refusing a float leaf that is left unbounded."""
+        prefix: Any
         rules, prefix = jax.tree.flatten(constraint, _is_rule)
         try:
             subtrees = prefix.flatten_up_to(params)
