@@ -12,10 +12,11 @@ from jaxrc._checks import Scalar
 from jaxrc._data.sample import Sample, as_array, as_labels, column_names
 from jaxrc._data.scaling import host_peak, working_dtype
 from jaxrc._data.table import Source
+from jaxrc._device import keep_scratch_memory
 from jaxrc._errors import InputError
 from jaxrc._keys import Key, key_words
 from jaxrc._pytree import is_staging, is_traced
-from jaxrc.classes.base import FunctionClass, Problem, check_class
+from jaxrc.classes.base import FunctionClass, Problem, ScoreRange, check_class
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +46,11 @@ class Bound:
         traced = is_traced(found)
         return {name: self.unit * (v if traced else float(v)) for name, v in found.items()}
 
+    def score_range(self) -> ScoreRange:
+        """The values that the class can give each example."""
+        with self.precision():
+            return self.problem.scores()
+
     def check_finite(self, result: Any) -> None:
         """Refuse a concrete result that is not finite."""
         if is_traced(result) or np.isfinite(result).all():
@@ -62,6 +68,7 @@ def make_sample(
     Masked rows may hold anything, so each is replaced by the first row that counts.
     """
     check_class(cls)
+    keep_scratch_memory()
     words, x = key_words(key), as_array("x", x)
     y = None if y is None else as_labels("y", y, x.shape[0])
     if mask is not None:

@@ -47,6 +47,16 @@ def probability(name: str, value: Any) -> float:
     return known
 
 
+def interval(name: str, value: Any) -> tuple[float, float]:
+    """Two numbers, the lesser first."""
+    if np.shape(value) != (2,):
+        raise InputError(f"{name} must be two numbers (lo, hi), got {value!r}")
+    lo, hi = (number(name, end) for end in value)
+    if lo > hi:
+        raise InputError(f"{name} must have lo ≤ hi, got {value!r}")
+    return lo, hi
+
+
 def count(name: str, value: Any, least: int = 1) -> int:
     """A whole number that is at least `least`. Floats such as 1e6 pass."""
     known = number(name, value)

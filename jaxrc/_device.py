@@ -28,6 +28,17 @@ def tile_elements() -> int:
     return max(2**21, min(2**27, floor_pow2(accelerator_bytes() / 400)))
 
 
+@functools.cache
+def keep_scratch_memory() -> None:
+    """Stop the allocator from handing XLA's scratch arrays back to the system after every product.
+
+    glibc keeps freed blocks up to the size of the largest that it has seen freed, to a limit of
+    32 MiB. Until it has seen a large one, page faults make the CPU back end up to 6 times slower.
+    The array is never touched, so it takes no memory, and other allocators ignore it.
+    """
+    np.empty(31 * 2**20, np.uint8)
+
+
 def host_buffer(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """An uninitialised NumPy array so aligned that the CPU back end adopts it without a copy."""
     size = int(np.prod(shape)) * dtype.itemsize

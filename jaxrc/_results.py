@@ -57,15 +57,19 @@ class Estimate:
         from scipy.special import stdtrit  # slow to import, and many callers never get here
 
         tail = (1 + probability("level", level)) / 2
+        half = float(stdtrit(max(self.blocks - 1, 1), tail)) * self.stderr
         if self.signs == "exhaustive":
-            half = self.rounding + self.stderr
-        else:
-            half = float(stdtrit(max(self.blocks - 1, 1), tail)) * self.stderr
+            half = half + self.rounding
         return self.value - half, self.value + half
 
     def digits(self, number: Any) -> str:
         """`number` written to the last digit that this estimate's error supports."""
         return supported_digits(float(number), float(self.stderr or 10 * self.rounding))
+
+    @property
+    def plus_minus(self) -> str:
+        """The value and its standard error, as text."""
+        return " ± ".join(map(self.digits, (self.value, self.stderr)[: 2 if self.stderr else 1]))
 
     def __float__(self) -> float:
         return float(self.value)
@@ -75,11 +79,9 @@ class Estimate:
             shown = repr(self.value)
         elif np.ndim(self.value):
             shown = f"{self.value} ± {self.stderr}"
-        elif self.stderr == 0:
-            shown = self.digits(self.value)
         else:
-            shown = f"{self.digits(self.value)} ± {self.digits(self.stderr)}"
-        return f"Estimate({shown}, {self.kind}, {self.draws:,} {self.signs} draws)"
+            shown = self.plus_minus
+        return f"{type(self).__name__}({shown}, {self.kind}, {self.draws:,} {self.signs} draws)"
 
 
 def supported_digits(number: float, error: float) -> str:
@@ -93,3 +95,11 @@ def supported_digits(number: float, error: float) -> str:
     if -10 <= place <= 0 and lead < 7:
         return f"{number:.{-place}f}"
     return f"{number:.{lead - place}e}"
+
+
+def rounded_up(value: float, digits: int = 4) -> str:
+    """An upper bound, written so that it is still one."""
+    if not value or not math.isfinite(value):
+        return f"{value:g}"
+    step = 10.0 ** (math.floor(math.log10(abs(value))) + 1 - digits)
+    return f"{math.ceil(value / step - 1e-9) * step:.{digits}g}"

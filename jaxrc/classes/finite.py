@@ -23,6 +23,8 @@ class Finite(FunctionClass):
             return problem
 
         def scores() -> ScoreRange:  # from the caller's own numbers, so without rounding
-            return ScoreRange(in_units(sample.x.min(1), 1.0), in_units(sample.x.max(1), 1.0), "exact")
+            return ScoreRange(
+                in_units(sample.x.min(1), 1.0), in_units(sample.x.max(1), 1.0), "exact"
+            )
 
         return dataclasses.replace(problem, scores=scores)

@@ -82,12 +82,16 @@ class Loss:
 
     def then(self, outer: Callable[..., Any]) -> "Loss":
         """This loss followed by `outer`."""
-        outer = as_loss(outer)
-        if outer.is_vector:
-            raise InputError(f"{outer.name} takes a vector of scores, so it must come first")
-        has_margin = any(step.label in ("sign", "class") for step in self.steps)
-        later = [step for step in outer.steps if not (has_margin and step.label == "sign")]
-        return chain(f"{outer.name} @ {self.name}", *self.steps, *later)
+        outer = as_loss(outer).after(self)
+        return chain(f"{outer.name} @ {self.name}", *self.steps, *outer.steps)
+
+    def after(self, inner: "Loss") -> "Loss":
+        """What this loss still has to do to the values of `inner`."""
+        if self.is_vector:
+            raise InputError(f"{self.name} takes a vector of scores, so it must come first")
+        has_margin = any(step.label in ("sign", "class") for step in inner.steps)
+        later = [step for step in self.steps if not (has_margin and step.label == "sign")]
+        return chain(self.name, *later or [Step(jnp.positive)])
 
     def __matmul__(self, inner: Callable[..., Any]) -> "Loss":
         return as_loss(inner).then(self)

@@ -1,0 +1,7 @@
+"""`python -m jaxrc`."""
+
+import sys
+
+from jaxrc.cli import main
+
+sys.exit(main())

@@ -1,0 +1,141 @@
+"""`jaxrc.certify_models`: a bound on the risk of each model in a table of losses."""
+
+import dataclasses
+from typing import Any, Literal
+
+import numpy as np
+
+from jaxrc._certify import inequalities
+from jaxrc._certify.certificate import Certificate
+from jaxrc._certify.inequalities import Inequality
+from jaxrc._certify.uniform import certify
+from jaxrc._checks import one_of
+from jaxrc._data.sample import as_array, column_names
+from jaxrc._data.stream import Stream
+from jaxrc._data.table import Source
+from jaxrc._errors import InputError
+from jaxrc._keys import Key
+from jaxrc._results import rounded_up
+from jaxrc.classes.finite import Finite
+
+# The sample cannot prove that the population's losses are binary, so "auto" pays for both cases.
+_BINARY_SHARE = {"auto": 0.8, "binary": 1.0, "bounded": 0.0}
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelBounds:
+    """With probability 1 − `delta`, every model's risk is at most its entry of `risk_bounds`.
+
+    Attributes:
+        method: What `risk_bounds` rests on.
+        method_delta: The part of `delta` that the method got.
+        bounds: Other bounds on the same risks, by name. Each uses all of `delta`, and holds only
+            if it was chosen beforehand: the least of several is not a bound at that level.
+        rademacher: The terms of the Rademacher bound among them.
+    """
+
+    empirical_risks: np.ndarray
+    risk_bounds: np.ndarray
+    method: str
+    delta: float
+    method_delta: float
+    bounds: dict[str, np.ndarray]
+    rademacher: Certificate
+    columns: tuple[str, ...] | None
+
+    @property
+    def best(self) -> int:
+        """The column with the least bound."""
+        return int(self.risk_bounds.argmin())
+
+    @property
+    def risk_bound(self) -> float:
+        """The bound for that column."""
+        return float(self.risk_bounds[self.best])
+
+    @property
+    def vacuous(self) -> bool:
+        """Whether the loss range alone says as much."""
+        return self.risk_bound >= self.rademacher.loss_range[1]
+
+    def __repr__(self) -> str:
+        name = self.best if self.columns is None else self.columns[self.best]
+        return (
+            f"ModelBounds(best column {name!r}: risk ≤ {rounded_up(self.risk_bound)}, by "
+            f"{self.method}, delta={self.delta:g}{', vacuous' * self.vacuous})"
+        )
+
+
+def certify_models(
+    losses: Any,
+    *,
+    key: Key,
+    loss_range: tuple[float, float],
+    delta: float = 0.05,
+    loss_type: Literal["auto", "binary", "bounded"] = "auto",
+    inequality: Inequality = "mcdiarmid",
+    draws: int | None = None,
+) -> ModelBounds:
+    """Bound the risks of some models, all at once, from their losses on held-out examples.
+
+    The headline is a union bound, which beats the Rademacher bound on almost any table.
+
+    Args:
+        losses: One row per example and one column per model.
+        loss_type: "binary" declares that every loss on the population is an end of `loss_range`,
+            for the exact binomial bound. "bounded" takes the KL and empirical Bernstein bounds,
+            with half of δ each. "auto" goes by the sample, with 80% of δ set aside for the first
+            and 20% for the second.
+        key, loss_range, delta, inequality, draws: As for `certify`.
+    """
+    one_of("loss_type", loss_type, _BINARY_SHARE)
+    x = as_array("losses", losses)
+    if isinstance(x, Source) and not isinstance(x, Stream):
+        raise InputError("losses must be a dense table or a stream")
+    options: dict[str, Any] = {"delta": delta, "inequality": inequality, "draws": draws}
+    rademacher = certify(Finite(), x, key=key, loss_range=loss_range, **options)
+    (rows, models), (lo, hi), delta = x.shape, rademacher.loss_range, rademacher.delta
+    means, variances, binary = _moments(x, lo, hi)
+    if loss_type == "binary" and not binary:
+        raise InputError(f"the losses are declared binary, but some are neither {lo:g} nor {hi:g}")
+    bounds = {
+        "union_kl": inequalities.kl(means, rows, delta / models),
+        "union_bernstein": inequalities.bernstein(means, variances, rows, delta / models),
+        "rademacher": means + rademacher.gap / (hi - lo),
+    }
+    if binary and loss_type != "bounded":
+        bounds = {"union_binomial": inequalities.binomial(means, rows, delta / models), **bounds}
+        method, share = "the exact binomial with a union", delta * _BINARY_SHARE[loss_type]
+        headline = inequalities.binomial(means, rows, share / models)
+    else:
+        method = "KL and empirical Bernstein with a union"
+        share = delta * (1 - _BINARY_SHARE[loss_type])
+        headline = np.minimum(
+            inequalities.kl(means, rows, share / 2 / models),
+            inequalities.bernstein(means, variances, rows, share / 2 / models),
+        )
+
+    def in_range(values: np.ndarray) -> np.ndarray:
+        return np.where(values < 1, lo + (hi - lo) * values, hi)
+
+    bounds = {name: in_range(values) for name, values in bounds.items()}
+    return ModelBounds(
+        in_range(means),
+        in_range(headline),
+        method,
+        delta,
+        share,
+        bounds,
+        rademacher,
+        column_names(losses),
+    )
+
+
+def _moments(x: Any, lo: float, hi: float) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Column means and variances of the losses scaled to [0, 1], and whether all are 0 or 1."""
+    total, squares, binary, rows = np.zeros(x.shape[1]), np.zeros(x.shape[1]), True, x.shape[0]
+    for chunk in x if isinstance(x, Stream) else Stream.of_array(np.asarray(x)):
+        scaled = np.clip((chunk.astype(np.float64) - lo) / (hi - lo), 0, 1)
+        total, squares = total + scaled.sum(0), squares + np.square(scaled).sum(0)
+        binary = binary and bool(((scaled == 0) | (scaled == 1)).all())
+    return total / rows, np.maximum(squares - total**2 / rows, 0) / max(rows - 1, 1), binary

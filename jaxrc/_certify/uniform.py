@@ -1,0 +1,183 @@
+"""`jaxrc.certify`: one bound for a whole loss class."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrc._bind import Bound, bind
+from jaxrc._certify import inequalities
+from jaxrc._certify.certificate import Certificate
+from jaxrc._certify.inequalities import INEQUALITIES, Inequality
+from jaxrc._checks import interval, one_of, probability
+from jaxrc._errors import InputError
+from jaxrc._job import Job
+from jaxrc._keys import Key
+from jaxrc.classes.base import FunctionClass, ScoreRange, check_class
+from jaxrc.classes.compose import Composed
+from jaxrc.classes.contract import Contracted
+from jaxrc.classes.finite import Finite
+from jaxrc.classes.symmetrize import Symmetrized
+from jaxrc.signs import Scheme
+
+_SIGN_SHARE = 0.1  # of delta, for the Monte Carlo error
+_SECONDS = 0.5  # by the solver's fixed cost model, never by the clock
+_LEAST_DRAWS, _MOST_DRAWS = 1024, 65536
+# Shares of the loss range: a computed range is rounded outward, and a proved one is wider still.
+_EXACT_SLACK, _OUTER_SLACK = 1e-5, 1e-3
+
+
+class Complexity(NamedTuple):
+    """R̂ ≤ value + allowance."""
+
+    value: float
+    allowance: float
+    route: str
+    blocks: int = 0
+
+
+def certify(
+    loss_class: FunctionClass,
+    x: Any,
+    y: Any = None,
+    *,
+    key: Key,
+    loss_range: tuple[float, float],
+    delta: float = 0.05,
+    two_sided: bool = False,
+    inequality: Inequality = "mcdiarmid",
+    draws: int | None = None,
+    signs: Scheme = "auto",
+) -> Certificate:
+    """Bound risk − empirical risk for every function of a class at once, with probability 1 − δ.
+
+    Args:
+        loss_class: `Finite()` with a table of losses, or `compose` or `contract` of a bounded loss
+            with a class that has exact suprema or a proved bound.
+        x, y, key: As for `estimate`, but concrete.
+        loss_range: The least and greatest loss on the whole population. Never read it off the
+            sample.
+        delta: The probability with which the bound may fail, over the sample and the signs.
+        two_sided: Bound the absolute value instead.
+        inequality: "mcdiarmid", or the variance-aware "bousquet", which is mostly tighter. Choose
+            before seeing the result.
+        draws: The size of the estimate. By default it follows from the shape, and a sample too
+            large for 1,024 quick draws gets a closed form instead.
+        signs: Only independent blocks reduce the allowance, so "auto" enumerates or means "iid".
+    """
+    lo, hi = interval("loss_range", loss_range)
+    if not 0 < hi - lo < math.inf:
+        raise InputError(f"loss_range must be finite with lo < hi, got {loss_range!r}")
+    delta = probability("delta", delta)
+    one_of("inequality", inequality, INEQUALITIES)
+    bound = _bind_losses(loss_class, x, y, key)
+    values = bound.score_range()
+    _check_range(values, lo, hi)
+    found, sign_delta = _complexity(bound, draws, signs, delta * _SIGN_SHARE)
+    sample_delta = (delta - sign_delta) / (2 if two_sided else 1)
+    deltas = {"for the Monte Carlo error": sign_delta} if sign_delta else {}
+    sides = ("for the upper side", "for the lower side") if two_sided else ("for the sample",)
+    width, rows, mean_square = hi - lo, bound.sample.rows, 1.0
+    if inequality == "bousquet":
+        mean_square = _mean_square(loss_class, bound, values, lo, width)
+    complexity = (found.value + found.allowance) / width
+    return Certificate(
+        complexity=found.value,
+        allowance=found.allowance,
+        penalty=width
+        * inequalities.penalty(inequality, complexity, mean_square, rows, sample_delta),
+        delta=delta,
+        deltas=deltas | dict.fromkeys(sides, sample_delta),
+        two_sided=two_sided,
+        inequality=inequality,
+        loss_range=(lo, hi),
+        rows=rows,
+        route="; ".join([found.route, *bound.problem.notes]),
+        blocks=found.blocks,
+    )
+
+
+def closed_form(bound: Bound) -> Complexity:
+    """The least closed form, rounded up. It is infinite if the class has none."""
+    name, value = min(
+        bound.closed_forms().items(), key=lambda item: item[1], default=("", math.inf)
+    )
+    return Complexity(_past_rounding(bound, float(value)), 0.0, f"the closed form {name!r}")
+
+
+def _past_rounding(bound: Bound, value: float) -> float:
+    return value * (1 + 512 * bound.epsilon)
+
+
+def _bind_losses(cls: FunctionClass, x: Any, y: Any, key: Key) -> Bound:
+    check_class(cls)
+    core = cls
+    while isinstance(core, Symmetrized):
+        core = core.inner
+    if not isinstance(core, Finite | Composed | Contracted):
+        raise InputError(
+            f"{type(core).__name__} is a class of scores, and a certificate needs a bounded loss: "
+            "pass compose(loss, cls) with a loss such as losses.ramp(), or use certify_margin"
+        )
+    try:
+        cls = cls.upper()
+    except InputError as error:
+        raise InputError(f'a "lower" estimate cannot back a certificate, and {error}') from None
+    bound = bind(cls, x, y, key=key)
+    if bound.sample.traced:
+        raise InputError("a certificate needs concrete inputs, so it cannot go under jit or grad")
+    if bound.problem.kind not in ("unbiased", "upper"):
+        raise InputError(
+            f'a "{bound.problem.kind}" estimate cannot back a certificate '
+            f"({'; '.join(bound.problem.notes)}): use a loss whose constant jaxrc.lipschitz can "
+            "prove, on Finite, Linear, Kernel or MLP"
+        )
+    return bound
+
+
+def _check_range(values: ScoreRange, lo: float, hi: float) -> None:
+    slack = (_EXACT_SLACK if values.evidence == "exact" else _OUTER_SLACK) * (hi - lo)
+    least, most = values.lo.min(), values.hi.max()
+    if least < lo - slack or most > hi + slack:
+        raise InputError(
+            f"the losses range over [{least:.9g}, {most:.9g}] on this sample, which is outside the "
+            f"loss range [{lo:g}, {hi:g}]: declare a range that holds on the whole population, or "
+            "clip the loss"
+        )
+
+
+def _complexity(
+    bound: Bound, draws: int | None, signs: Scheme, delta: float
+) -> tuple[Complexity, float]:
+    """A bound on R̂, and the part of delta that it spends, which depends on the shape alone."""
+    affordable = _SECONDS / bound.problem.solver.seconds(1)
+    size = int(np.clip(affordable, _LEAST_DRAWS, _MOST_DRAWS)) if draws is None else draws
+    if signs == "auto":
+        enumerable = Job.of(bound, draws, signs).sampler.plan.scheme == "exhaustive"
+        signs = "exhaustive" if enumerable else "iid"
+    job = Job.of(bound, size, signs, control=False)
+    if signs == "exhaustive":
+        found = job.run()
+        route = f"all {found.draws:,} sign vectors"
+        return Complexity(_past_rounding(bound, float(found.value)), 0.0, route), 0.0
+    cap = closed_form(bound)
+    if draws is None and affordable < _LEAST_DRAWS and cap.value < math.inf:
+        return cap, delta
+    found = job.run()
+    mean = _past_rounding(bound, float(found.value))
+    factor = inequalities.monte_carlo_factor(found.blocks, delta)
+    limit = mean * factor if factor < math.inf else math.inf
+    route = f"{found.draws:,} {found.signs} draws in {found.blocks:,} independent blocks"
+    if cap.value < limit:
+        mean, limit, route = min(mean, cap.value), cap.value, f"{route}, capped by {cap.route}"
+    return Complexity(mean, limit - mean, route, found.blocks), delta
+
+
+def _mean_square(
+    cls: FunctionClass, bound: Bound, values: ScoreRange, lo: float, width: float
+) -> float:
+    """A bound on each function's mean squared loss, after scaling the losses to [0, 1]."""
+    x = bound.sample.x
+    if isinstance(cls, Finite) and hasattr(x, "__array__"):
+        return float(np.mean(np.square((np.asarray(x, np.float64) - lo) / width), 0).max())
+    return float(np.mean(np.square((values.hi - lo) / width)))

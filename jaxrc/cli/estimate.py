@@ -1,0 +1,88 @@
+"""`jaxrc estimate`."""
+
+import math
+from typing import Any
+
+import jax
+import msgspec
+
+import jaxrc
+from jaxrc._bracket import upper_side
+from jaxrc._errors import InputError
+from jaxrc._results import MEANINGS, Estimate, rounded_up
+from jaxrc.cli import inputs
+from jaxrc.cli.output import Outcome, table
+from jaxrc.cli.schema import Common, Draws, Estimating, Functions
+from jaxrc.cli.settings import Settings
+
+_BOUNDS_ENTRIES = 2**28
+
+
+def run(settings: Settings) -> Outcome:
+    """The estimate with the closed forms beside it, or for a class solved by ascent, the bracket."""
+    own, common, chosen = settings[Estimating], settings[Common], settings[Functions]
+    family = inputs.family(chosen)
+    if own.picture == "loss" and not chosen.loss:
+        raise InputError("--picture loss needs --loss")
+    if own.distributed:
+        try:
+            jax.distributed.initialize()
+        except ValueError as error:
+            raise InputError(f"--distributed found no Slurm or Open MPI job: {error}") from None
+    data = inputs.read(settings, streams=family in ("finite", "linear"))
+    cls = inputs.make_class(settings, data)
+    problem, draws = (cls, data.x, data.y), msgspec.structs.asdict(settings[Draws])
+    limits = {
+        name: getattr(own, name) for name in ("rtol", "atol", "seconds", "checkpoint", "shard")
+    }
+    history: list[Estimate] | None = [] if common.plot and own.picture == "convergence" else None
+    try:
+        found, status = jaxrc.run(*problem, key=common.seed, history=history, **draws, **limits), 0
+    except jaxrc.Interrupted as interrupted:
+        if interrupted.estimate is None:
+            raise
+        found, status = interrupted.estimate, 130
+    record = as_record(found) | data.record | {"interrupted": bool(status)}
+    rows = _rows("lower" if found.kind == "lower" else "complexity", found)
+    bounds: dict[str, Any] = {}
+    if found.kind == "lower" and not status:
+        upper = upper_side(found, *problem, key=common.seed, **draws)
+        record |= {"lower": as_record(found), "upper": as_record(upper)}
+        rows += _rows("upper", upper)
+        bounds = {"upper bound": upper.value} if upper.value < math.inf else {}
+    elif not status and (
+        math.prod(data.x.shape) <= _BOUNDS_ENTRIES if own.bounds is None else own.bounds
+    ):
+        bounds = record["bounds"] = jaxrc.bounds.closed_forms(*problem)
+        rows += [(f"bound: {name}", rounded_up(value)) for name, value in bounds.items()]
+    lines = [data.summary, table([("class", inputs.describe(settings)), *rows])]
+    lines += ["Interrupted: this is the estimate so far."] * bool(status)
+
+    def figure() -> Any:
+        if own.picture == "loss":
+            scores = inputs.make_scores(settings, data)
+            return jaxrc.plots.loss(inputs.make_loss(settings), scores, data.x, data.y)
+        if own.picture == "suprema":
+            size = min(found.draws, 2**16)
+            return jaxrc.plots.suprema(jaxrc.quantile(*problem, key=common.seed, draws=size))
+        return jaxrc.plots.convergence(history or [found], bounds)
+
+    return Outcome(lines, record, figure, status=status)
+
+
+def as_record(found: Estimate) -> dict[str, Any]:
+    """An estimate's fields, for JSON."""
+    names = ("value", "stderr", "kind", "draws", "blocks", "signs", "details", "notes")
+    return {name: getattr(found, name) for name in names} | {"interval": found.interval()}
+
+
+def _rows(title: str, found: Estimate) -> list[tuple[str, str]]:
+    if found.value == math.inf:
+        return [(title, "infinite"), *(("  note", note) for note in found.notes)]
+    rows = [(title, found.plus_minus)]
+    if found.stderr:
+        rows.append(("  95% interval", " to ".join(map(found.digits, found.interval()))))
+    rows.append(("  kind", f"{found.kind}: {MEANINGS[found.kind]}"))
+    rows.append(("  draws", f"{found.draws:,} {found.signs}"))
+    rows += [(f"  {name}", f"{value:.4g}") for name, value in found.details.items()]
+    return rows + [("  note", note) for note in found.notes]

@@ -1,0 +1,166 @@
+"""The table and the class that the settings name."""
+
+import inspect
+import math
+import os
+import pkgutil
+import sys
+from typing import Any, NamedTuple
+
+import msgspec
+
+import jaxrc
+from jaxrc._errors import InputError
+from jaxrc.classes.base import FunctionClass, check_class
+from jaxrc.cli.schema import Functions, Input
+from jaxrc.cli.settings import Settings
+from jaxrc.tables import TableOptions
+from jaxrc.tables.read import read_table, stream_table, table_format
+
+_STREAM_BYTES = 2**28
+_APPLIES = {
+    "finite": (),
+    "linear": ("radius", "norm", "box", "intercept", "outputs"),
+    "kernel": ("radius", "kernel", "gamma", "degree", "coef0"),
+    "mlp": ("radius", "norm", "hidden", "activation", "bias", "outputs"),
+    "model": ("model",),
+}
+
+
+class Data(NamedTuple):
+    """A table as it was read."""
+
+    x: Any
+    y: Any
+    names: tuple[str, ...] | None
+    summary: str
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What every command reports about it."""
+        rows, columns = self.x.shape
+        return {"rows": rows, "columns": columns, "column_names": self.names, "read": self.summary}
+
+    def name(self, column: int) -> str:
+        """A column's name, or its number."""
+        return self.names[column] if self.names else f"column {column + 1}"
+
+
+def read(settings: Settings, streams: bool = False) -> Data:
+    """The command's table. If it `streams`, a large Parquet file stays on disk."""
+    path, options = settings[Input].file, settings[TableOptions]
+    if path is None:
+        raise InputError("name a table: give FILE, or the key `file` in a config")
+    large = os.path.isfile(path) and os.path.getsize(path) > _STREAM_BYTES
+    if streams and large and table_format(path, options) == "parquet":
+        found = stream_table(path, options, 2**22)
+        x = jaxrc.Stream(found.chunks, found.shape[0])
+        return Data(x, found.labels, found.names, found.summary)
+    table = read_table(path, options)
+    return Data(table.values, table.labels, table.names, table.summary)
+
+
+def family(chosen: Functions) -> str:
+    """Which kind of class the settings name. Refuses settings that it would ignore."""
+    name = chosen.cls or ("model" if chosen.model else "finite")
+    for key, value in msgspec.structs.asdict(chosen).items():
+        if value is not None and key not in ("cls", "loss", "symmetrize", *_APPLIES[name]):
+            owners = " or ".join(owner for owner, keys in _APPLIES.items() if key in keys)
+            raise InputError(f"--{key} does not apply to the {name} class; it is for {owners}")
+    return name
+
+
+def make_loss(settings: Settings) -> Any:
+    """The chain of losses, or None."""
+    chain = None
+    for text in settings[Functions].loss or ():
+        name, _, numbers = text.strip().partition("=")
+        if ":" in name:
+            loss = jaxrc.Loss(_resolve(name, settings))
+        else:
+            names = sorted(set(jaxrc.losses.__all__) - {"Loss", "as_loss"})
+            if name not in names:
+                raise InputError(f"unknown loss {name!r}; choose from {', '.join(names)}")
+            make = getattr(jaxrc.losses, name)
+            try:
+                loss = make(*map(float, numbers.split(":") if numbers else ()))
+            except (TypeError, ValueError) as error:
+                wanted = ":".join(inspect.signature(make).parameters) or "no numbers"
+                raise InputError(f"the loss {name} takes {wanted}, got {text!r}: {error}") from None
+        chain = loss if chain is None else chain.then(loss)
+    return chain
+
+
+def make_scores(settings: Settings, data: Data) -> FunctionClass:
+    """The class, before any loss."""
+    chosen, loss = settings[Functions], make_loss(settings)
+    name = family(chosen)
+    given = {
+        key: getattr(chosen, key) for key in _APPLIES[name] if getattr(chosen, key) is not None
+    }
+    given = {key: _single(value) if key != "hidden" else value for key, value in given.items()}
+    if loss is not None and data.y is None:
+        try:
+            loss.check_labels(None)
+        except InputError:
+            raise InputError(f"the loss {loss.name} needs labels: give --label COLUMN") from None
+    if loss is not None and loss.is_vector and "outputs" in _APPLIES[name]:
+        given.setdefault("outputs", max(2, int(data.y.max()) + 1))
+    if name == "model":
+        make = _resolve(given["model"], settings)
+        cls = make(*[data.x.shape[1]][: len(inspect.signature(make).parameters)])
+        check_class(cls)
+        return cls
+    if name == "linear":
+        return _linear(**given)
+    return {"finite": jaxrc.Finite, "kernel": jaxrc.Kernel, "mlp": jaxrc.MLP}[name](**given)
+
+
+def make_class(settings: Settings, data: Data, transform: Any = None) -> FunctionClass:
+    """The class with its loss, applied by `transform` or by contraction, and symmetrised."""
+    cls = make_scores(settings, data)
+    if (loss := make_loss(settings)) is not None:
+        cls = (transform or jaxrc.contract)(loss, cls)
+    return jaxrc.symmetrize(cls) if settings[Functions].symmetrize else cls
+
+
+def describe(settings: Settings) -> str:
+    """The class, in the words of its settings."""
+    chosen = settings[Functions]
+    given = {key: value for key, value in msgspec.to_builtins(chosen).items() if value is not None}
+    words = [
+        f"{key} {_single(value)}"
+        for key, value in given.items()
+        if key not in ("class", "symmetrize")
+    ]
+    return ", ".join([family(chosen), *words, *["symmetrised"] * chosen.symmetrize])
+
+
+def _single(value: Any) -> Any:
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
+
+
+def _linear(norm: Any = None, box: Any = None, **given: Any) -> FunctionClass:
+    if box is not None:
+        return jaxrc.Linear(norm=norm, weights=jaxrc.sets.Box(*box), **given)
+    if norm == "simplex":
+        return jaxrc.Linear(weights=jaxrc.sets.Simplex(given.pop("radius", 1.0)), **given)
+    try:
+        order = 2 if norm is None else float(norm)
+    except ValueError:
+        order = math.nan
+    if math.isnan(order):
+        raise InputError(f"--norm must be a number from 1 to inf, or simplex; got {norm!r}")
+    return jaxrc.Linear(norm=order, **given)
+
+
+def _resolve(name: str, settings: Settings) -> Any:
+    """A user's function, from beside the config, the working directory or an installed package."""
+    sys.path += [path for path in (str(settings.folder), os.getcwd()) if path not in sys.path]
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"cannot load {name!r}: {error}") from None
+    if not callable(found):
+        raise InputError(f"{name!r} is not a function")
+    return found

@@ -1,0 +1,102 @@
+"""Flags and a TOML config, merged and checked against the schema."""
+
+import argparse
+import dataclasses
+import difflib
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect as types
+
+from jaxrc._errors import InputError
+from jaxrc.cli.schema import COMMANDS, PATHS
+
+G = TypeVar("G", bound=msgspec.Struct)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """One command's settings, by group. `folder` is where the config lies."""
+
+    command: str
+    groups: dict[type, Any]
+    folder: Path
+
+    def __getitem__(self, group: type[G]) -> G:
+        return self.groups[group]
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting that has a value, under its config key."""
+        parts = map(msgspec.to_builtins, self.groups.values())
+        return {key: value for part in parts for key, value in part.items() if value is not None}
+
+
+def add_flags(parser: argparse.ArgumentParser, command: str) -> None:
+    """One flag for each setting. Values stay text until the schema converts them."""
+    parser.add_argument("--config", metavar="FILE", help="A TOML file. Flags override it.")
+    for group in COMMANDS[command][1]:
+        section = parser.add_argument_group((group.__doc__ or "").split(".")[0].lower())
+        for key, kind, description in _fields(group):
+            options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": description}
+            if key == "file":
+                section.add_argument(key, nargs="?", **options)
+                continue
+            if isinstance(kind, types.BoolType):
+                options["action"] = argparse.BooleanOptionalAction
+            elif isinstance(kind, types.LiteralType):
+                options["choices"] = kind.values
+            elif isinstance(kind, types.TupleType):
+                options |= {"nargs": 2, "metavar": ("A", "B") if key == "compare" else ("LO", "HI")}
+            elif isinstance(kind, types.ListType):
+                if isinstance(kind.item_type, types.StructType):
+                    continue
+                options["type"] = lambda text: text.split(",")
+            section.add_argument("--" + key.replace("_", "-"), **options)
+
+
+def gather(command: str, flags: dict[str, Any], config: str | Path | None) -> Settings:
+    """The settings from `flags`, then from the file `config`, then the defaults."""
+    stored = {} if config is None else _read(Path(config))
+    groups = COMMANDS[command][1]
+    known = [key for group in groups for key, _, _ in _fields(group)]
+    for key in stored.keys() - known:
+        hint = "".join(
+            f"; did you mean {near!r}?" for near in difflib.get_close_matches(key, known, 1)
+        )
+        raise InputError(f"{config}: unknown key {key!r} for jaxrc {command}{hint}")
+    found: dict[type, Any] = {}
+    for group in groups:
+        own = {}
+        for key, kind, _ in _fields(group):
+            if key in flags or key in stored:
+                value = flags[key] if key in flags else stored[key]
+                listed = isinstance(kind, types.ListType) and not isinstance(value, list)
+                own[key] = [value] if listed else value
+        try:
+            found[group] = msgspec.convert(own, group, strict=False)
+        except msgspec.ValidationError as error:
+            raise InputError(f"bad setting: {str(error).replace('`$.', '`')}") from None
+    return Settings(command, found, Path(config or ".").absolute().parent if config else Path.cwd())
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+    for key in PATHS:
+        if isinstance(stored.get(key), str) and stored[key] != "-":
+            stored[key] = str(path.parent / Path(stored[key]).expanduser())
+    return stored
+
+
+def _fields(group: type) -> Iterator[tuple[str, types.Type, str]]:
+    """Each field's key, its type apart from None, and its description."""
+    struct: Any = types.type_info(group)
+    for field in struct.fields:
+        kind = field.type.type
+        kind = kind.types[0] if isinstance(kind, types.UnionType) else kind
+        yield field.encode_name, kind, field.type.extra_json_schema["description"]

@@ -1,0 +1,196 @@
+"""Pictures of results. Each function returns a matplotlib `Figure`; save it with `savefig`."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+import jaxrc
+from jaxrc._errors import InputError
+from jaxrc._results import Estimate, rounded_up
+from jaxrc.tables._words import printable
+
+if TYPE_CHECKING:
+    from jaxrc.bench.report import Report
+    from jaxrc.classes.base import FunctionClass
+
+__all__ = ["bench", "certificate", "convergence", "haircut", "loss", "suprema", "sweep"]
+
+_MOST_BARS = 25
+
+
+def convergence(history: Sequence[Estimate], bounds: Mapping[str, Any] | None = None) -> Figure:
+    """The running estimate that `run(history=...)` recorded, with its band and any `bounds`."""
+    if not history:
+        raise InputError("the history is empty: pass a list as history= to jaxrc.run first")
+    last = history[-1]
+    figure, axes = _figure(
+        f"Rademacher complexity: {last.plus_minus} ({last.kind})", 2 if bounds else 1
+    )
+    draws = [found.draws for found in history]
+    for panel in axes:
+        _band(panel, draws, history)
+        panel.set(xscale="log", xlabel="sign vectors drawn", ylabel="complexity")
+    for index, (name, value) in enumerate((bounds or {}).items(), 1):
+        axes[1].axhline(value, color=f"C{index}", ls="--", label=f"{name}: {rounded_up(value)}")
+    if bounds:
+        axes[0].set_title("close up")
+        axes[1].set(
+            title="beside the upper bounds", ylim=(0, 1.1 * max(*bounds.values(), last.value) or 1)
+        )
+    axes[-1].legend(loc="lower right")
+    return figure
+
+
+def suprema(found: "jaxrc.Quantile") -> Figure:
+    """The distribution of the single suprema behind the result of `jaxrc.quantile`."""
+    figure, (axes,) = _figure(f"The supremum over {len(found.suprema):,} sign vectors")
+    axes.hist(found.suprema, bins=60, color="C0", alpha=0.7)
+    mean = float(np.mean(found.suprema))
+    axes.axvline(mean, color="C1", label=f"mean: {mean:.3g}")
+    axes.axvline(
+        found.value,
+        color="C3",
+        ls="--",
+        label=f"{100 * found.level:g}% quantile: {found.value:.3g}",
+    )
+    axes.set(xlabel="sup (1/n) Σ σᵢ f(xᵢ)", ylabel="sign vectors")
+    axes.legend()
+    return figure
+
+
+def sweep(found: "jaxrc.Sweep") -> Figure:
+    """A sweep with its closed-form bounds, on logarithmic axes."""
+    figure, (axes,) = _figure(f"Rademacher complexity against {found.over}")
+    _band(axes, found.values, found.estimates)
+    for name in found.bounds[0]:
+        axes.plot(
+            found.values, [point[name] for point in found.bounds], "--", label=f"bound: {name}"
+        )
+    positive = found.values[-1] > 0 and any(each.value > 0 for each in found.estimates)
+    scale = "log" if positive else "linear"
+    axes.set(xscale=scale, yscale=scale, xlabel=found.over, ylabel="complexity")
+    axes.legend()
+    return figure
+
+
+def certificate(found: "jaxrc.Certificate | jaxrc.MarginCertificate | jaxrc.ModelBounds") -> Figure:
+    """The terms that add up to a certificate's bound."""
+    bars: dict[str, dict[str, float]]
+    if isinstance(found, jaxrc.ModelBounds):
+        mean = {"mean loss": float(found.empirical_risks[found.best])}
+        limits = {name: values[found.best] for name, values in found.bounds.items()}
+        del limits["rademacher"]
+        bars = {
+            name.replace("_", " "): mean | {"union bound's allowance": limit - mean["mean loss"]}
+            for name, limit in {"headline": found.risk_bound, **limits}.items()
+        }
+        bars["Rademacher"], delta, what = (
+            mean | found.rademacher.terms,
+            found.delta,
+            "risk of the best model",
+        )
+    elif isinstance(found, jaxrc.MarginCertificate):
+        bars = {"margin bound": {"ramp loss": found.ramp_loss} | found.certificate.terms}
+        delta, what = found.certificate.delta, "error rate"
+    else:
+        bars, delta, what = {"gap": found.terms}, found.delta, "risk − empirical risk"
+    title = f"Bound on the {what}, with probability {1 - delta:.12g}{' (vacuous)' * found.vacuous}"
+    figure, (axes,) = _figure(title, height=2.2 + 0.45 * len(bars))
+    ends = np.zeros(len(bars))
+    for term in dict.fromkeys(term for terms in bars.values() for term in terms):
+        widths = np.array([terms.get(term, 0.0) for terms in bars.values()])
+        drawn = axes.barh(list(bars), widths, 0.6, left=ends, label=term)
+        ends = ends + widths
+    axes.bar_label(drawn, [rounded_up(end) for end in ends], padding=3)
+    axes.set(xlabel=what, xlim=(min(0, ends.min()), 1.15 * max(ends.max(), 1e-300)))
+    axes.invert_yaxis()
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def loss(fn: Callable[..., Any], cls: "FunctionClass", x: Any, y: Any = None) -> Figure:
+    """A loss over the scores that `cls` can attain on `x`, and its slope beside the bound."""
+    fn = jaxrc.Loss(fn)
+    if fn.is_vector:
+        raise InputError(f"{fn.name} takes a vector of scores, which has no curve to draw")
+    found = jaxrc.estimate(jaxrc.contract(fn, cls), x, y, key=0, draws=1, signs="iid")
+    limit, scores = (
+        found.details["lipschitz"],
+        np.linspace(found.details["score_min"], found.details["score_max"], 513),
+    )
+    figure, (values, slopes) = _figure(f"{_text(fn.name)} on the attainable scores", 2)
+    # The least and the greatest label show the range of the curves.
+    for label in [None] if y is None else np.unique([np.min(y), np.max(y)]):
+        with jax.enable_x64(True), np.errstate(invalid="ignore"):
+            curve = np.asarray(fn(scores, label))
+            secants = np.abs(np.diff(curve) / np.diff(scores))
+        name = "loss" if label is None else f"label {label:g}"
+        values.plot(scores, curve, label=name)
+        slopes.plot((scores[1:] + scores[:-1]) / 2, secants, label=name)
+    evidence = "proved" if found.kind == "upper" else "heuristic"
+    slopes.axhline(
+        limit, color="C3", ls="--", label=f"largest constant ({evidence}): {rounded_up(limit)}"
+    )
+    values.set(xlabel="score", ylabel="loss")
+    slopes.set(xlabel="score", ylabel="|slope|", ylim=(0, None))
+    figure.legend(
+        *slopes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
+    )
+    return figure
+
+
+def bench(*reports: "Report") -> Figure:
+    """Draws a second for each workload: jaxrc on each device, and its peers."""
+    rates: dict[str, dict[str, float]] = {}
+    for index, report in enumerate(reports, 1):
+        for result in report.results:
+            run = f"{result.backend}, run {index}" if len(reports) > 1 else result.backend
+            for timing in result.timings[: 1 if len(reports) > 1 else None]:
+                if timing.missing is None:
+                    series = rates.setdefault(_text(f"{timing.name} ({run})"), {})
+                    series[_text(result.workload.name)] = timing.draws / timing.seconds
+    names = list(dict.fromkeys(name for series in rates.values() for name in series))
+    figure, (axes,) = _figure(
+        "Sign vectors a second", height=2 + 0.18 * len(names) * (len(rates) + 1)
+    )
+    for index, (label, series) in enumerate(rates.items()):
+        places = np.arange(len(names)) + 0.8 * ((index + 0.5) / len(rates) - 0.5)
+        axes.barh(
+            places, [series.get(name, math.nan) for name in names], 0.8 / len(rates), label=label
+        )
+    axes.set_yticks(range(len(names)), names)
+    axes.set(xscale="log", xlabel="draws a second, warm")
+    axes.invert_yaxis()
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def _figure(title: str, panels: int = 1, height: float = 4.2) -> tuple[Figure, list[Axes]]:
+    figure = Figure((7.5 if panels == 1 else 10, height), dpi=120, layout="constrained")
+    figure.suptitle(title)
+    axes = list(figure.subplots(1, panels, squeeze=False)[0])
+    for panel in axes:
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def _band(axes: Axes, places: Sequence[float], estimates: Sequence[Estimate]) -> None:
+    axes.plot(
+        places,
+        [found.value for found in estimates],
+        "o-",
+        ms=3,
+        label=f"estimate ({estimates[-1].kind})",
+    )
+    lo, hi = np.transpose([found.interval() for found in estimates])
+    axes.fill_between(places, lo, hi, alpha=0.25, lw=0, label="95% interval")
+
+
+def _text(text: str) -> str:
+    """A user's text, which must not be read as a formula."""
+    return printable(text).replace("$", r"\$")
