@@ -59,8 +59,8 @@ class Ascent:
         Small problems get more of both: they are cheap, and their local maxima differ more.
         """
         restarts = min(max(floor_pow2(2**21 / work), 2) * model.effort, 64)
-        steps = min(max(round(40 * (2**16 / work) ** 0.5), 40), 80) * model.effort
-        restarts = max(self.restarts or restarts * model.variants, model.variants)
+        steps = min(max(round(40 * (2**16 / work) ** 0.5), 36), 80) * model.effort
+        restarts = max(self.restarts or max(restarts, 2 * model.variants), model.variants)
         return Search(self.steps or steps, restarts, self.optimizer)
 
 
@@ -75,7 +75,6 @@ class Found(NamedTuple):
     """
 
     point: Point
-    variant: jax.Array
     value: jax.Array
     late: jax.Array
     spread: jax.Array
@@ -164,7 +163,6 @@ class Search:
         winner = jax.tree.map(lambda leaf: leaf[jnp.argmax(final.record)], final)
         return Found(
             winner.best,
-            winner.start % model.variants,
             value=jnp.where(jnp.isfinite(winner.record), winner.record, jnp.nan),
             late=winner.record - final.earlier.max(),
             spread=jnp.ptp((final if self.finalists > 1 else heat).record),

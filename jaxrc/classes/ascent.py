@@ -142,7 +142,8 @@ class AscentSolver(Solver):
         sides = signs[None] if self.model.symmetric else jnp.stack([signs, -signs])
         found = self._search(lax.stop_gradient(sides), key)
         # The maximiser is held fixed, which gives the gradient of a maximum (Danskin).
-        value = jax.vmap(self.model.correlation)(found.point, found.variant, sides)
+        score = jax.vmap(jax.vmap(self.model.correlation, (0, None, 0)), (None, 0, None))
+        value = jnp.nanmax(score(found.point, jnp.arange(self.model.variants), sides), 0)
         value = jnp.where(jnp.isnan(found.value), jnp.nan, value)
         total = lax.stop_gradient(value.sum())  # any offset of the scores cancels in it
         late, spread = (
@@ -170,7 +171,7 @@ class AscentSolver(Solver):
             return found, found
 
         zero = jnp.zeros((), sides.dtype)
-        blank = Found(model.anchor, jnp.int32(0), zero, zero, zero, jnp.array(False))
+        blank = Found(model.anchor, zero, zero, zero, jnp.array(False))
         return lax.scan(side, blank, jnp.arange(2))[1]
 
     def batch(self, size: int) -> int:

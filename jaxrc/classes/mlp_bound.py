@@ -71,13 +71,7 @@ class NetworkBound(FunctionClass):
                 linear = LinearSolver(table, layers.linear(table).weights, mix, outputs)
             reach = cast(outputs * scores.hi)
             solver = _Peeled(table, cast(factors), reach, linear, drawn, layers.rowwise, outputs)
-        how = (
-            "peeling its layers"
-            if xp is jnp
-            else "a multiple of the linear class"
-            if drawn
-            else "a closed form"
-        )
+        how = "" if xp is jnp else f", down to {'the linear class' if drawn else 'a closed form'}"
         return Problem(
             solver,
             size + 0 * unit,
@@ -85,7 +79,7 @@ class NetworkBound(FunctionClass):
             kind="upper",
             outputs=outputs,
             largest_block=2048,
-            notes=(f"the network is bounded by {how}",),
+            notes=(f"the network is bounded by peeling its layers{how}",),
         )
 
     def lower(self) -> FunctionClass:

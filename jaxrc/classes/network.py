@@ -9,13 +9,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxrc._ascent import Model, Point
 from jaxrc._checks import Scalar, nonnegative
 from jaxrc._data.resident import DeviceTable
 from jaxrc._data.table import Table
 from jaxrc._errors import InputError
-from jaxrc._numerics import common_unit, matmul
+from jaxrc._numerics import common_unit, matmul, root
 from jaxrc._pytree import is_traced, pytree, static
 from jaxrc.classes.linear import LinearSolver
 from jaxrc.sets import Ball, RowBall, Set, SpectralBall
@@ -24,6 +25,7 @@ NORMS = ("frobenius", "spectral", "row_l1")
 ACTIVATIONS = ("relu", "tanh")
 MAX_WEIGHTS = 2**27
 _GAINS = (2.0**-30, 2.0**30)  # below, tanh is linear to rounding; above, a step
+_SOFT = 2.0  # the root mean square of a tanh unit's input, in the variant that limits it
 
 
 @pytree
@@ -105,13 +107,13 @@ class Network(Model):
 
     def scores(self, point: Point, variant: Any) -> jax.Array:
         if self.head:  # only the shapes matter, since `correlation` does not come here
-            return self._forward(point)[:1].T + jnp.zeros((1, self.outputs), self.x.dtype)
-        return self._forward(point).T
+            return self._forward(point, variant)[:1].T + jnp.zeros((1, self.outputs), self.x.dtype)
+        return self._forward(point, variant).T
 
     def correlation(self, point: Point, variant: Any, signs: jax.Array) -> jax.Array:
         if not self.head:
             return super().correlation(point, variant, signs)
-        hidden = self._forward(point)
+        hidden = self._forward(point, variant)
         if len(signs) == 1 or len(hidden) == 1:  # as a product this would be too thin to be fast
             sums = jnp.sum(signs[:, None] * hidden[None], 2)
         else:
@@ -125,10 +127,15 @@ class Network(Model):
         return True
 
     @property
+    def variants(self) -> int:
+        # A saturated tanh has no gradient, so every other start keeps to smaller weights.
+        return 2 if self.gains else 1
+
+    @property
     def effort(self) -> int:
         return 1 if len(self.mixes) == 2 and len(self.anchor[0]) == 1 else 2
 
-    def _forward(self, point: Point) -> jax.Array:
+    def _forward(self, point: Point, variant: Any) -> jax.Array:
         """The values of the last layer that `point` holds, of shape (units, rows)."""
         values, parts = self.x.T, iter(point)
         for layer, (slope, shift) in enumerate(self.mixes[:-1] if self.head else self.mixes):
@@ -138,7 +145,9 @@ class Network(Model):
                 break
             if self.gains:
                 gain = self.gains[layer]
-                values = jnp.tanh(gain * values) / jnp.minimum(gain, 1)
+                size = lax.stop_gradient(root(jnp.mean(values * values, 1, keepdims=True)))
+                used = jnp.where((variant == 1) & (gain * size > _SOFT), _SOFT / size, gain)
+                values = jnp.tanh(used * values) / jnp.minimum(gain, 1)
             else:
                 values = jax.nn.relu(values)
         return values

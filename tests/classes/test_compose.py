@@ -93,6 +93,28 @@ def test_a_multi_class_loss():
     assert_near(cls, x, y, logistic(3 * x * (DISC[:, 1] - DISC[:, 0])))
 
 
+def test_the_bracket_of_a_loss_class_shows_what_contraction_gives_away():
+    found = jaxrc.bracket(jaxrc.compose(losses.logistic(), jaxrc.Linear(2.0)), X, Y, key=0)
+    assert (found.lower.kind, found.upper.kind) == ("lower", "upper")
+    assert found.lower.value == pytest.approx(largest(logistic(2 * X @ DISC.T)).mean(), rel=0.005)
+    assert found.lower.value < found.upper.value < 2 * found.lower.value
+
+
+@pytest.mark.parametrize("loss", [lambda s: s + 10, lambda s: 0 * s - 3, jnp.square])
+def test_symmetrizing_a_contracted_class_bounds_the_symmetrized_loss_class(loss):
+    cls = jaxrc.symmetrize(jaxrc.contract(loss, jaxrc.Finite()))
+    found = jaxrc.bracket(cls, X, key=0)
+    assert found.lower.value == pytest.approx(largest(np.c_[loss(X), -loss(X)]).mean(), rel=1e-5)
+    assert found.upper.kind == "upper"
+    assert found.lower.value < found.upper.value < 3 * found.lower.value
+
+
+def test_composing_a_contracted_class_acts_on_the_loss_class():
+    cls = jaxrc.compose(jnp.square, jaxrc.contract(lambda s: s + 10, jaxrc.Finite()))
+    found = jaxrc.estimate(cls, np.tile([0.0, 1.0], (4, 1)), key=0)
+    assert found.value == pytest.approx((11**2 - 10**2) * 0.1875)  # E max(Σσ, 0) / 4
+
+
 def test_a_bound_is_never_composed_in_place_of_its_class():
     network = jaxrc.MLP()
     assert jaxrc.compose(losses.hinge(), network.upper()).inner is network

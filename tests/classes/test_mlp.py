@@ -68,6 +68,13 @@ def test_one_tanh_unit_with_biases_matches_a_grid():
     assert found.mean() >= 0.995 * exact.mean()
 
 
+def test_saturated_tanh_units_are_still_climbed():
+    x, signs = DIGITS[:60] - DIGITS.mean(0), SIGNS[:8]
+    cls = jaxrc.MLP(1, (1e9, 1), activation="tanh")
+    # Sixty digits are nearly shattered by half-spaces; a random one gets under 0.4.
+    assert 0.7 < jaxrc.suprema(cls, x, signs).mean() <= 1 + 1e-6
+
+
 VARIANTS = [
     jaxrc.MLP((3, 3), (1, 2, 0.5), bias=0.5),
     jaxrc.MLP(4, 1.5, activation="tanh", bias=(0.3, 0)),
