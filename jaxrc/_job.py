@@ -110,7 +110,7 @@ class _SharedBound(Bound):
             details=problem.details | {"block_rows": block_rows},
             notes=(*problem.notes, note),
         )
-        return cls(**vars(bound) | {"problem": problem})
+        return cls(**vars(dataclasses.replace(bound, problem=problem)))
 
     def closed_forms(self) -> dict[str, Scalar]:
         return {}

@@ -25,7 +25,8 @@ _ASSUMPTIONS = (
     "The RAS haircut assumes independent, identically distributed, sub-Gaussian periods, and "
     "treats each standard deviation as known.",
     "The sign-flip quantile is approximate: it assumes that sums over blocks of periods are "
-    "nearly independent and symmetric about their mean. Rare large losses make it too lenient.",
+    "nearly independent, and allows for negative skew only as far as the table shows it. Losses "
+    "too rare to appear in the history make it too lenient.",
 )
 
 
@@ -68,16 +69,18 @@ def haircut(
     blocks = block_residuals(table.residuals, length)
     squares = energy(blocks)
     variance = squares / (len(blocks) - 1) * leakage(table.persistence, blocks, length, periods)
-    inflation = np.sqrt(np.maximum(variance, 1))
+    widening = np.sqrt(np.maximum(variance, 1))
     studentised = blocks / np.sqrt(squares).astype(blocks.dtype)
     flips = quantile(Finite(), studentised, key=key, level=1 - delta, draws=draws)
+    error = annual / math.sqrt(periods)  # of an annualised Sharpe ratio near 0
+    flips = _as_sharpe(flips, len(blocks), length, error)
     values = table.residuals + table.sharpe.astype(np.float32)
     complexity = estimate(Finite(), values, key=key, draws=draws)
     notes = table.notes
     if dependent:
         notes += (
             "The returns are serially dependent, which widens standard errors by up to "
-            f"{inflation.max():.1f} times. The RAS haircut assumes independent periods, so it is "
+            f"{widening.max():.1f} times. The RAS haircut assumes independent periods, so it is "
             "no guarantee here; a strategy passes it only if it also passes the sign-flip test.",
         )
     return Haircut(
@@ -86,8 +89,8 @@ def haircut(
         estimation_term=annual * 3 * math.sqrt(2 * math.log(2 / delta) / periods),
         union_term=annual * math.sqrt(2 * math.log(2 * strategies / delta) / periods),
         complexity=complexity,
-        flips=_as_sharpe(flips, len(blocks), length, annual / math.sqrt(periods)),
-        inflation=inflation,
+        flips=flips,
+        inflation=widening * _skew_allowance(table.residuals, flips.value / error),
         columns=table.names,
         periods=periods,
         periods_per_year=per_year,
@@ -116,6 +119,21 @@ def _block_length(residuals: np.ndarray, asked: int | None, delta: float) -> tup
             f"{periods // least:,} here; got {asked:,}"
         )
     return asked, f"The block length is {asked}, as asked; the data suggests {length}.", length > 1
+
+
+def _skew_allowance(residuals: np.ndarray, critical: float) -> np.ndarray:
+    """The factor on a `critical` t statistic for columns with skewness γ < 0, which flips miss.
+
+    A history short of its rare losses has both a high mean and a low variance, which raises a
+    quantile t by a share s = |γ| t / (3√T) to first order (Cornish-Fisher). The next term comes
+    from inverting the monotone cubic t (1 − s + s²/3). Such a history also understates |γ|, so no
+    column is taken to be less skewed than the average.
+    """
+    periods = len(residuals)
+    skewness = np.einsum("tj,tj,tj->j", residuals, residuals, residuals, dtype=float) / periods
+    adverse = -np.minimum(skewness, min(skewness.mean(), 0))
+    step = adverse * max(critical, 0) / (3 * math.sqrt(periods))
+    return 1 + step + 5 / 3 * step**2
 
 
 def _as_sharpe(flips: Quantile, blocks: int, length: int, unit: float) -> Quantile:

@@ -25,12 +25,12 @@ def block_residuals(residuals: np.ndarray, length: int) -> np.ndarray:
 
 def energy(table: np.ndarray) -> np.ndarray:
     """Each column's sum of squares, kept above 0."""
-    return np.einsum("tj,tj->j", table, table).astype(float) + 1e-20
+    return np.einsum("tj,tj->j", table, table, dtype=float) + 1e-20
 
 
 def neighbour_correlation(table: np.ndarray) -> np.ndarray:
     """Each column's lag-1 autocorrelation r, plus (1 + 4r) / rows for its bias in short series."""
-    plain = np.einsum("tj,tj->j", table[1:], table[:-1]) / energy(table)
+    plain = np.einsum("tj,tj->j", table[1:], table[:-1], dtype=float) / energy(table)
     return plain + (1 + 4 * plain) / len(table)
 
 
@@ -68,7 +68,12 @@ def leakage(persistence: np.ndarray, blocks: np.ndarray, length: int, periods: i
     It is the larger of two estimates: that for an AR(1) series with the column's `persistence`,
     and 1 + 2ρ, for the mean correlation ρ of adjacent blocks.
     """
-    phi = np.clip(persistence, 0, 1 - 1 / periods)
+    # In a short history, the best of many strategies tends to be one whose persistence came out
+    # low by chance. So none is credited with less than the average, and all get a margin,
+    # which nears one standard error as φ nears 1, where the result is most sensitive to it.
+    phi = np.clip(np.maximum(persistence, persistence.mean()), -1, 1)
+    phi += 1 / periods + phi**2 * np.sqrt((1 - phi**2) / periods)
+    phi = np.clip(phi, 0, 1 - 0.1 / periods)
     autoregressive = 1 / (1 - 2 * phi * (1 - phi**length) / (length * (1 - phi**2)))
     return np.maximum(autoregressive, 1 + 2 * neighbour_correlation(blocks).mean())
 

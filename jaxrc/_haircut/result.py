@@ -20,9 +20,9 @@ class Haircut:
         union_term: √(2 ln(2N/δ) / T).
         complexity: R̂ itself, per period.
         flips: The 1 − δ quantile of the best Sharpe ratio after demeaning and flipping signs, on
-            the scale of a strategy whose periods are independent. It is approximate.
-        inflation: The factor, at least 1, by which serial dependence widens the standard error of
-            each strategy's mean, (N,).
+            the scale of a strategy with independent, symmetric returns. It is approximate.
+        inflation: The factor, at least 1, by which serial dependence and negative skew raise each
+            strategy's threshold, (N,).
         columns: The strategies' names, where they had any.
         block_rows: The periods in a block that shares one sign.
         block_reason: A sentence on how that length was chosen.
