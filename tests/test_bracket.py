@@ -1,4 +1,3 @@
-import itertools
 import math
 
 import jax.numpy as jnp
@@ -7,15 +6,15 @@ import pytest
 
 import jaxrc
 from jaxrc._bind import bind
+from tests.oracles import finite_complexity
 
 X = np.random.default_rng(0).standard_normal((6, 2), np.float32)
 
 
 def test_the_sides_coincide_for_exact_suprema():
     found = jaxrc.bracket(jaxrc.symmetrize(jaxrc.Finite()), X, key=0)
-    signs = np.array(list(itertools.product([-1, 1], repeat=6)))
     assert found.lower == found.upper
-    assert found.upper.value == pytest.approx(np.abs(signs @ X).max(1).mean() / 6)
+    assert found.upper.value == pytest.approx(finite_complexity(np.c_[X, -X]))
 
 
 def test_a_black_box_has_no_upper_side_and_says_why():

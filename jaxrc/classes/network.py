@@ -133,6 +133,8 @@ class Network(Model):
 
     @property
     def effort(self) -> int:
+        if any(isinstance(each, SpectralBall) for each in self.sets):
+            return 4  # every unit counts, where other budgets gather on a few
         return 1 if len(self.mixes) == 2 and len(self.anchor[0]) == 1 else 2
 
     def _forward(self, point: Point, variant: Any) -> jax.Array:

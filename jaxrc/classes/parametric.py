@@ -158,8 +158,8 @@ def _flips(box: _BlackBox) -> jax.Array:
     Tried are each array, each with its neighbour (an output layer and its bias), and all.
     """
     single = np.eye(len(box.sets), dtype=bool)
-    trials = np.vstack([single, single[1:] | single[:-1], single.any(0)])
-    trials = jnp.asarray(np.unique(trials & [each.symmetric for each in box.sets], axis=0))
+    some = np.vstack([single, single[1:] | single[:-1], single.any(0)])
+    trials = jnp.asarray(np.unique(some & [each.symmetric for each in box.sets], axis=0))
 
     def negates(key: jax.Array) -> jax.Array:
         point = box.random_point(key)

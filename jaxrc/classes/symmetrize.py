@@ -107,7 +107,7 @@ class _LargerSide(Solver):
 
 @pytree
 class _Widened(_LargerSide):
-    """R(F ∪ −F) ≤ R(F) + √(Σ m_i²) / n, where m_i = `reach` bounds the norm of f(x_i).
+    """R(F ∪ −F) ≤ R(F) + √(Σ m_i²) / n, where m_i = `reach` is √outputs times a bound on |f(x_i)|.
 
     docs/networks.md has the proof. `weights` are those that `inner` needs on its signs.
     """

@@ -1,5 +1,3 @@
-import itertools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,12 +6,13 @@ from scipy.special import logsumexp
 
 import jaxrc
 from jaxrc import losses
+from tests.oracles import all_signs
 
 RNG = np.random.default_rng(0)
 N = 6
 X = RNG.standard_normal((N, 2), np.float32)
 Y = np.float32([1, -1, 1, 1, -1, -1])
-SIGNS = np.array(list(itertools.product([-1, 1], repeat=N)))
+SIGNS = all_signs(N)
 ANGLES = np.linspace(0, 2 * np.pi, 720)
 DISC = (np.linspace(0, 1, 101)[:, None, None] * np.c_[np.cos(ANGLES), np.sin(ANGLES)]).reshape(
     -1, 2

@@ -11,11 +11,12 @@ from jaxrc._bind import bind
 from jaxrc._job import Job
 from jaxrc.classes import mlp_bound
 from jaxrc.sets import Ball, PerLeaf
+from tests.oracles import all_signs, digits
 
 RNG = np.random.default_rng(0)
 PLANE = RNG.normal(size=(60, 2)) * [1, 2] + [0.5, 0]
 SIGNS = RNG.choice([-1, 1], (32, 60))
-DIGITS = np.loadtxt("configs/digits.csv", np.float32, delimiter=",", skiprows=1)[:256, :64]
+DIGITS = np.float32(digits()[0][:256])
 
 
 def best_neuron(x, signs):
@@ -114,7 +115,7 @@ def test_every_order_of_the_bound_and_the_range_hold_for_random_networks(
 ):
     x, cls = PLANE[:4] / 4, jaxrc.MLP((2, 2), (1, 0.5, 2), norm, activation, bias, outputs=outputs)
     scores = random_networks(cls, x, 4000)
-    signs = np.array(list(itertools.product([-1, 1], repeat=4 * outputs)))
+    signs = all_signs(4 * outputs)
     seen = (signs @ scores.reshape(4000, -1).T).max(1).mean()
     lengths = np.linalg.norm(signs[:, -4:] @ x, np.inf if norm == "row_l1" else 2, axis=1)
     for p in (1, 2, 4) if mlp_bound._has_first_order(cls.layers) else (2, 4):

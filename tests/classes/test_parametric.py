@@ -71,7 +71,8 @@ def test_the_search_for_negated_signs_is_saved_only_where_the_class_is_symmetric
 
 
 def test_flax_nnx():
-    from flax import nnx
+    # Flax uses JAX's internals, so for a while after each JAX release it cannot be imported.
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
 
     def init(key):
         return nnx.Linear(5, 2, rngs=nnx.Rngs(key))
