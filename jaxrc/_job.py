@@ -85,8 +85,8 @@ def span_moments(sampler: Sampler, first: Any, stop: Any, batches: int | None = 
         return merge(totals, moments(sampler, index, first, stop))
 
     nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(moments, sampler, 0, first, stop))
-    ends = (0, batches) if batches else (first // sampler.batch, ceil_div(stop, sampler.batch))
-    return lax.fori_loop(*ends, add, nothing)
+    lo, hi = (0, batches) if batches else (first // sampler.batch, ceil_div(stop, sampler.batch))
+    return lax.fori_loop(lo, hi, add, nothing)
 
 
 class _SharedBound(Bound):
@@ -197,7 +197,8 @@ class Job:
         """The estimate from the moments of `blocks` blocks."""
         problem, plan, moments = self.bound.problem, self.sampler.plan, controlled(totals)
         traced = is_traced(moments, self.bound.unit)
-        scalar, sqrt = (jnp.asarray, root) if traced else (float, math.sqrt)
+        scalar: Any = jnp.asarray if traced else float
+        sqrt: Any = root if traced else math.sqrt
         mean, squares = scalar(moments.mean), scalar(moments.squares)
         rounding = _ROUNDING * self.bound.epsilon * abs(mean)
         if plan.scheme == "exhaustive":

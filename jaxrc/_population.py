@@ -19,7 +19,7 @@ from jaxrc._errors import InputError
 from jaxrc._job import Job
 from jaxrc._keys import Key, Words, key_words, subkey
 from jaxrc._numerics import ceil_div, even_step
-from jaxrc._pytree import is_staging, pytree, static
+from jaxrc._pytree import is_staging, is_traced, pytree, static
 from jaxrc._results import Estimate
 from jaxrc.classes.base import FunctionClass, check_class
 from jaxrc.signs import Scheme
@@ -148,7 +148,7 @@ def _average(
         raise InputError("population cannot go under jit: it compiles and batches its own work")
     try:
         x, _ = _draw.eval_shape(draw, subkey(words, _DATA), n)
-    except jax.errors.JAXTypeError as error:
+    except TypeError as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"draw_sample must be written with jax.random: {cause}") from None
     if x.shape[:1] != (n,):
@@ -176,6 +176,9 @@ def _average(
 def _draw(draw: Any, key: jax.Array, n: int) -> tuple[Any, Any]:
     drawn = draw(key, n)
     x, y = drawn if isinstance(drawn, tuple) else (drawn, None)
+    for first, second in zip(*map(jax.tree.leaves, (drawn, draw(key, n))), strict=True):
+        if not is_traced(first) and not np.array_equal(first, second, equal_nan=True):
+            raise TypeError("its random numbers ignore the key, so one sample would be reused")
     return jnp.asarray(x), y
 
 

@@ -41,14 +41,14 @@ class Estimate:
         columns: The names of the columns of `x`, where it had any.
     """
 
-    value: Scalar
-    stderr: Scalar
-    rounding: Scalar
+    value: Any
+    stderr: Any
+    rounding: Any
     kind: Kind = static()
     draws: int = static()
     blocks: int = static()
     signs: str = static()
-    details: dict[str, Scalar] = dataclasses.field(default_factory=dict)
+    details: dict[str, Any] = dataclasses.field(default_factory=dict)
     notes: tuple[str, ...] = static(default=())
     columns: tuple[str, ...] | None = static(default=None)
 
@@ -97,7 +97,7 @@ def supported_digits(number: float, error: float) -> str:
     return f"{number:.{lead - place}e}"
 
 
-def rounded_up(value: float, digits: int = 4) -> str:
+def rounded_up(value: Any, digits: int = 4) -> str:
     """An upper bound, written so that it is still one."""
     if not value or not math.isfinite(value):
         return f"{value:g}"

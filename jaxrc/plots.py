@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 import jaxrc
 from jaxrc._errors import InputError
 from jaxrc._results import Estimate, rounded_up
-from jaxrc.tables._words import printable
+from jaxrc._text import printable
 
 if TYPE_CHECKING:
     from jaxrc.bench.report import Report
@@ -108,6 +108,34 @@ def certificate(found: "jaxrc.Certificate | jaxrc.MarginCertificate | jaxrc.Mode
         ends = ends + widths
     axes.bar_label(drawn, [rounded_up(end) for end in ends], padding=3)
     axes.set(xlabel=what, xlim=(min(0, ends.min()), 1.15 * max(ends.max(), 1e-300)))
+    axes.invert_yaxis()
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def haircut(found: "jaxrc.Haircut") -> Figure:
+    """The best Sharpe ratios, beside the haircut and the sign-flip thresholds that they must pass."""
+    best = np.argsort(-found.sharpe, kind="stable")[:_MOST_BARS]
+    title = f"The {len(best)} best of {len(found.sharpe):,} strategies, δ = {found.delta:g}"
+    figure, (axes,) = _figure(title, height=2.2 + 0.25 * len(best))
+    places = np.arange(len(best))
+    axes.barh(places, found.sharpe[best], 0.6, label="Sharpe ratio")
+    axes.plot(
+        found.flip_thresholds[best],
+        places,
+        "|",
+        color="C1",
+        ms=14,
+        mew=2.5,
+        label="sign-flip threshold (approximate)",
+    )
+    axes.axvline(
+        found.ras_haircut, color="C3", ls="--", label=f"RAS haircut: {found.ras_haircut:.2f}"
+    )
+    axes.set_yticks(
+        places, [_text(found.columns[j][:40]) if found.columns else str(j) for j in best]
+    )
+    axes.set_xlabel("annualised Sharpe ratio")
     axes.invert_yaxis()
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     return figure

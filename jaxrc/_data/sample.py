@@ -98,7 +98,7 @@ def column_names(data: Any) -> tuple[str, ...] | None:
 
 def _from_host(name: str, data: Any) -> np.ndarray:
     if isinstance(data, np.ma.MaskedArray):
-        data = data.astype(float).filled(np.nan)
+        data = np.ma.filled(data.astype(float), np.nan)
     if hasattr(data, "detach"):  # a PyTorch tensor; NumPy has no bfloat16
         data = data.detach().cpu()
         data = data.float() if "bfloat16" in str(data.dtype) else data

@@ -47,8 +47,9 @@ def host_rescale(x: np.ndarray, unit: float, centre: bool, out: np.ndarray) -> N
     """Write `x / unit` to `out`, less the first column if `centre`, rounding only once."""
     narrow = x.dtype == np.float32 and 2.0**-100 < unit < 2.0**100
     gain = np.float32(1 / unit) if narrow else np.float64(1 / unit)
-    for rows in _pieces(x):
-        np.multiply(_centred(x[rows]) if centre else x[rows], gain, out=out[rows])
+    with np.errstate(invalid="ignore", over="ignore"):  # a stream is checked afterwards
+        for rows in _pieces(x):
+            np.multiply(_centred(x[rows]) if centre else x[rows], gain, out=out[rows])
 
 
 def device_unit(x: jax.Array, centre: bool = False) -> Scalar:
@@ -88,5 +89,5 @@ def _centred(piece: np.ndarray) -> np.ndarray:
 
 
 def _pieces(x: np.ndarray) -> Iterator[slice]:
-    step = max(1, _CACHED * len(x) // x.size)
+    step = max(1, _CACHED // math.prod(x.shape[1:]))
     return (slice(start, start + step) for start in range(0, len(x), step))

@@ -58,7 +58,8 @@ class _SparseTable(Table):
         (rows, columns), matrix = self.shape, self.matrix
         buckets, factors = map(np.asarray, _spread(signs))
         factors, weights = factors.astype(matrix.dtype, copy=False), np.abs(factors[:, 0])
-        step, found = tile_width(signs, columns, split), []
+        step = tile_width(signs, columns, split)
+        found: list[T] = []
         for column in range(0, columns, step):
             ends = matrix.indptr[column : column + step + 1]
             width, entries = len(ends) - 1, slice(ends[0], ends[-1])

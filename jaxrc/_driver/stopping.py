@@ -41,7 +41,8 @@ class Stopping:
 
     def reached(self, found: Estimate) -> bool:
         """Whether the error is on target, or so near the floor for rounding that it cannot be."""
-        return self.has_target and found.stderr <= max(self.target(found), 1.5 * found.rounding)
+        limit = max(self.target(found), 1.5 * float(found.rounding))
+        return self.has_target and float(found.stderr) <= limit
 
 
 def next_look(done: int, first: int) -> int:

@@ -24,9 +24,8 @@ class Workers:
     def __init__(self, job: Job, together: bool) -> None:
         alone = together or job.sampler.solver.on_host
         self.devices = jax.local_devices()[: 1 if alone else None]
-        self.processes, self.rank = (
-            (1, 0) if together else (jax.process_count(), jax.process_index())
-        )
+        self.processes = 1 if together else jax.process_count()
+        self.rank = 0 if together else jax.process_index()
         sampler, share = job.sampler, ceil_div(job.blocks, self.processes * len(self.devices))
         if share < sampler.batch < job.blocks + 1 and self.processes * len(self.devices) > 1:
             sampler = dataclasses.replace(sampler, batch=floor_pow2(share))

@@ -13,12 +13,20 @@ Contender: TypeAlias = Callable[[int, int], tuple[float, float]]
 that returns one, or None where it does not apply."""
 
 DRAWS, ROWS = 1024, 4096
+EXACT = ("finite", "linear", "kernel")
 
 
 def tuned_numpy(
-    workload: Workload, x: np.ndarray, backend: str, antithetic: bool = False
+    workload: Workload, x: np.ndarray, backend: str, reduced: bool = False
 ) -> Contender | None:
-    """Bits unpacked from random bytes, and float32 BLAS products in tiles that suit the cache."""
+    """Bits unpacked from random bytes, and float32 BLAS products in tiles that suit the cache.
+
+    If `reduced`, it also uses antithetic pairs, and a control variate for Euclidean norms.
+    """
+
+    def root(squares: np.ndarray, mean: float) -> np.ndarray:
+        squares = squares.astype(np.float64)
+        return np.sqrt(squares) - ((squares - mean) / (2 * mean**0.5) if reduced else 0)
 
     def tile(rng: np.random.Generator, rows: int) -> np.ndarray:
         bits = np.unpackbits(np.frombuffer(rng.bytes(DRAWS * rows // 8), np.uint8)).view(np.int8)
@@ -26,25 +34,29 @@ def tuned_numpy(
         bits -= 1
         return bits.reshape(DRAWS, rows).astype(np.float32)
 
-    def suprema(rng: np.random.Generator) -> np.ndarray:
+    def suprema(rng: np.random.Generator, energy: float) -> np.ndarray:
         if workload.cls == "kernel":
             signs = tile(rng, len(x))
-            return np.sqrt(np.einsum("ij,ij->i", signs @ x, signs))
+            return root(np.einsum("ij,ij->i", signs @ x, signs), energy)
         sums = tile(rng, len(x[:ROWS])) @ x[:ROWS]
         for start in range(ROWS, len(x), ROWS):
             chunk = x[start : start + ROWS]
             sums += tile(rng, len(chunk)) @ chunk
         if workload.cls == "finite":
-            return (sums.max(1) - sums.min(1)) / 2 if antithetic else sums.max(1)
+            return (sums.max(1) - sums.min(1)) / 2 if reduced else sums.max(1)
         if workload.norm == 2:
-            return np.sqrt(np.einsum("ij,ij->i", sums, sums))
+            return root(np.einsum("ij,ij->i", sums, sums), energy)
         return np.linalg.norm(sums, dual(workload.norm), axis=1)
+
+    squares = x.diagonal() if workload.cls == "kernel" else np.einsum("ij,ij->i", x, x)
+    energy = float(squares.sum(dtype=np.float64))
 
     def run(seed: int, draws: int) -> tuple[float, float]:
         rng = np.random.default_rng(seed)
-        return summary(np.concatenate([suprema(rng) for _ in range(-(-draws // DRAWS))]), len(x))
+        found = [suprema(rng, energy) for _ in range(math.ceil(draws / DRAWS))]
+        return summary(np.concatenate(found), len(x))
 
-    return run if workload.cls in ("finite", "linear", "kernel") else None
+    return run if workload.cls in EXACT else None
 
 
 def dual(norm: float) -> float:

@@ -93,7 +93,8 @@ def radial(x: Any, gamma: Scalar, power: int) -> tuple[GramMatrix, Scalar]:
         gamma = gamma * unit
     most = float(np.finfo(table.dtype).max) / 2**8
     gamma = jnp.minimum(gamma, most) if is_traced(gamma) else min(gamma, most)
-    return _Radial(*_centred(table, gamma), power), 1 + 0 * gamma
+    centred, rate, diagonal = _centred(table, gamma)
+    return _Radial(centred, rate, diagonal, power), 1 + 0 * gamma
 
 
 @jax.jit
@@ -119,6 +120,7 @@ def polynomial(x: Any, gamma: Scalar, coef0: Scalar, degree: int) -> tuple[GramM
     x = table.dense()
     squares = jnp.sum(x * x, 1)
     slope, longest = gamma**0.5 * unit, squares.max()
+    reach: Scalar
     if is_traced(slope, longest, coef0):
         reach = lax.stop_gradient(jnp.hypot(slope * jnp.sqrt(longest), coef0**0.5))
     else:

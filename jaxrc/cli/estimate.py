@@ -31,7 +31,8 @@ def run(settings: Settings) -> Outcome:
             raise InputError(f"--distributed found no Slurm or Open MPI job: {error}") from None
     data = inputs.read(settings, streams=family in ("finite", "linear"))
     cls = inputs.make_class(settings, data)
-    problem, draws = (cls, data.x, data.y), msgspec.structs.asdict(settings[Draws])
+    problem: tuple[Any, Any, Any] = (cls, data.x, data.y)
+    draws = msgspec.structs.asdict(settings[Draws])
     limits = {
         name: getattr(own, name) for name in ("rtol", "atol", "seconds", "checkpoint", "shard")
     }

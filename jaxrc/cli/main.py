@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 from jaxrc import __version__
 from jaxrc._errors import InputError
+from jaxrc._text import printable
 from jaxrc.bench.suite import QUICK, STANDARD
 from jaxrc.cli.output import check_paths, emit
 from jaxrc.cli.schema import COMMANDS
 from jaxrc.cli.settings import add_flags, gather
-from jaxrc.tables._words import printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -13,9 +13,9 @@ import msgspec
 
 from jaxrc import __version__
 from jaxrc._errors import InputError
+from jaxrc._text import printable
 from jaxrc.cli.schema import PATHS, Common
 from jaxrc.cli.settings import Settings
-from jaxrc.tables._words import printable
 
 FORMAT = 1
 _SUFFIXES = {"output": (".json", ".csv"), "plot": (".png", ".svg")}

@@ -125,7 +125,7 @@ def fold_upper_tiles(count: int, add: Callable[..., jax.Array], total: jax.Array
         return (grown, (grown - total) - term, i, jnp.where(j + 1 == count, i, j + 1)), None
 
     start = (total, jnp.zeros_like(total), np.int32(0), np.int32(0))
-    return lax.scan(step, start, length=count * (count + 1) // 2)[0][0]  # type: ignore[arg-type]
+    return lax.scan(step, start, length=count * (count + 1) // 2)[0][0]
 
 
 def from_bits(words: jax.Array, positions: Any) -> jax.Array:

@@ -9,11 +9,12 @@ from itertools import compress
 import numpy as np
 
 from jaxrc._errors import InputError
+from jaxrc._text import printable
 from jaxrc.tables._cells import is_number, parse
 from jaxrc.tables._columns import Roles, assign_roles, check_tail, show, spelled
 from jaxrc.tables._missing import Census, matches
 from jaxrc.tables._source import Source
-from jaxrc.tables._words import END, count, listing, printable, quote, span
+from jaxrc.tables._words import END, count, listing, quote, span
 from jaxrc.tables.options import TableOptions
 
 

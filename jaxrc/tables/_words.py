@@ -9,11 +9,6 @@ from jaxrc._errors import InputError
 END = sys.maxsize
 
 
-def printable(text: str) -> str:
-    """The text with control characters escaped, so that it cannot steer a terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
 def quote(text: object) -> str:
     """A cell or a name, escaped, quoted and cut short."""
     text = str(text)

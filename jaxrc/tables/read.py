@@ -15,12 +15,13 @@ from functools import cached_property
 import numpy as np
 
 from jaxrc._errors import InputError
+from jaxrc._text import printable
 from jaxrc.tables._binary import load_array, parquet_source
 from jaxrc.tables._columns import show
 from jaxrc.tables._select import TableStream, row_spans, select, summarise
 from jaxrc.tables._source import Source
 from jaxrc.tables._text import text_source
-from jaxrc.tables._words import END, printable
+from jaxrc.tables._words import END
 from jaxrc.tables.options import TableOptions
 
 _FORMATS = {".gz": "gzip", ".parquet": "parquet", ".pq": "parquet", ".npy": "npy", ".npz": "npz"}

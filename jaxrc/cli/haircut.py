@@ -1,0 +1,47 @@
+"""`jaxrc haircut`."""
+
+import msgspec
+
+import jaxrc
+from jaxrc._errors import InputError
+from jaxrc.cli import inputs
+from jaxrc.cli.output import Outcome
+from jaxrc.cli.schema import Backtest, Common, Confidence
+from jaxrc.cli.settings import Settings
+
+_OVERALL = (
+    "ras_haircut",
+    "ras_stderr",
+    "complexity_term",
+    "estimation_term",
+    "union_term",
+    "flip_quantile",
+    "block_rows",
+    "delta",
+    "periods_per_year",
+)
+_EACH = ("sharpe", "adjusted_sharpe", "flip_thresholds", "passes_ras", "passes_flip")
+
+
+def run(settings: Settings) -> Outcome:
+    """The haircut, and one row for each strategy."""
+    options = msgspec.structs.asdict(settings[Backtest]) | msgspec.structs.asdict(
+        settings[Confidence]
+    )
+    if options["periods_per_year"] is None:
+        raise InputError("give --periods-per-year: 12 for monthly returns, 252 for daily ones")
+    data = inputs.read(settings)
+    names = [data.name(column) for column in range(data.x.shape[1])]
+    found = jaxrc.haircut(data.x, key=settings[Common].seed, names=names, **options)
+    overall = {name: getattr(found, name) for name in _OVERALL}
+    columns = {"strategy": names} | {name: getattr(found, name).tolist() for name in _EACH}
+    strategies = [
+        dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
+    ]
+    words = {name: getattr(found, name) for name in ("block_reason", "assumptions", "notes")}
+    return Outcome(
+        [data.summary, repr(found), "It assumes:", *(f"  - {each}" for each in found.assumptions)],
+        overall | words | {"strategies": strategies} | data.record,
+        lambda: jaxrc.plots.haircut(found),
+        [row | overall for row in strategies],
+    )

@@ -1,0 +1,158 @@
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+import jaxrc
+from jaxrc import Finite, Linear, certify, certify_models, compose, losses
+from jaxrc._certify import inequalities
+from tests.oracles import finite_complexity, normal
+
+UNIT = {"key": 0, "loss_range": (0, 1)}
+TABLE = np.random.default_rng(0).random((200, 30))
+X, Y = normal(200, 3), np.sign(normal(200, seed=1))
+
+
+def test_the_terms_are_those_of_the_theorem():
+    table = 3 * TABLE[:10] - 1
+    found = certify(Finite(), table, key=0, loss_range=(-1, 2), delta=0.1)
+    assert found.gap == pytest.approx(
+        2 * finite_complexity(table) + 9 * math.sqrt(math.log(10) / 20)
+    )
+    assert (found.allowance, found.deltas, found.vacuous) == (0, {"for the sample": 0.1}, True)
+    assert "vacuous" in repr(found)
+    both = certify(Finite(), TABLE, two_sided=True, **UNIT)
+    assert sum(both.deltas.values()) == pytest.approx(0.05)
+    assert both.penalty == pytest.approx(3 * math.sqrt(math.log(2 / 0.045) / 400))
+    assert "independent and identically distributed" in repr(both)
+
+
+def test_the_allowance_counts_blocks_and_a_closed_form_caps_it():
+    correlated = np.repeat(TABLE[:, :2], 15, axis=1)
+    iid, blocks = (
+        certify(Finite(), correlated, draws=8192, signs=signs, **UNIT)
+        for signs in ("iid", "hadamard")
+    )
+    assert (iid.blocks, blocks.blocks) == (8192, 32)
+    assert iid.complexity / (iid.complexity + iid.allowance) == pytest.approx(
+        1 - 4 * math.sqrt(math.log(200) / 8192)
+    )
+    assert blocks.complexity + blocks.allowance == pytest.approx(
+        jaxrc.bounds.massart(correlated), rel=1e-4
+    )
+
+
+def test_the_monte_carlo_factor_holds_for_a_skewed_supremum():
+    """Two equal rows: the supremum is 0 or 1, so the mean of m blocks is a binomial."""
+    for blocks, delta in [(64, 0.3), (1024, 0.005)]:
+        least = blocks / 2 / inequalities.monte_carlo_factor(blocks, delta)
+        assert stats.binom.cdf(least, blocks, 0.5) <= delta
+
+
+def failures(gaps, bound):
+    return np.mean(np.asarray(gaps) > np.asarray(bound))
+
+
+@pytest.mark.parametrize("inequality", ["mcdiarmid", "bousquet"])
+@pytest.mark.parametrize("models", [1, 20])
+def test_it_fails_rarely_and_would_fail_often_without_its_penalty(inequality, models):
+    """Models that share most of their errors: every risk is 0.3, and the complexity is small."""
+    rng, gaps, found = np.random.default_rng(0), [], []
+    for seed in range(150):
+        own = rng.random((200, models)) < 0.01
+        table = np.where(own, rng.random((200, models)), rng.random((200, 1))) < 0.3
+        gaps.append(0.3 - table.mean(0).min())
+        found.append(
+            certify(
+                Finite(),
+                table,
+                key=seed,
+                loss_range=(0, 1),
+                delta=0.1,
+                inequality=inequality,
+                draws=2048,
+            )
+        )
+    assert failures(gaps, [each.gap for each in found]) <= 0.1
+    assert failures(gaps, [dataclasses.replace(each, penalty=0.0).gap for each in found]) > 0.2
+
+
+def test_a_composed_class_takes_the_contraction_route_and_holds():
+    """The ramp loss of w·x for x = ±1, y = 1 and |w| ≤ 1 has the risk 1 − |w|/2."""
+    cls, rng = compose(losses.ramp(), Linear()), np.random.default_rng(0)
+    for seed in range(10):
+        x = rng.choice([-1.0, 1.0], (400, 1))
+        found = certify(cls, x, np.ones(400), key=seed, loss_range=(0, 1), two_sided=True)
+        assert abs(x.mean()) / 2 < found.gap < 0.4
+    assert found.complexity == pytest.approx(math.sqrt(2 / math.pi / 400), rel=0.02)
+    assert "constants of ramp are proved" in found.route
+    network = certify(compose(losses.ramp(), jaxrc.MLP(4)), x, np.ones(400), **UNIT)
+    assert network.complexity > found.complexity
+
+
+def test_the_variance_aware_inequality_gains_on_rare_losses():
+    table = np.random.default_rng(0).random((5000, 30)) < 0.01
+    plain, aware = (
+        certify(Finite(), table, inequality=name, **UNIT) for name in inequalities.INEQUALITIES
+    )
+    assert 0.01 - table.mean(0).min() < aware.gap < plain.gap / 2
+
+
+BLACK_BOX = jaxrc.Parametric(lambda w, x: x @ w, lambda key: jnp.zeros(3), jaxrc.sets.Ball())
+
+
+@pytest.mark.parametrize(
+    ("cls", "options", "message"),
+    [
+        (Linear(), {}, "needs a bounded loss"),
+        (jaxrc.symmetrize(jaxrc.MLP()), {}, "needs a bounded loss"),
+        (compose(losses.ramp(), BLACK_BOX), {}, '"lower"'),
+        (jaxrc.contract(losses.ramp(), BLACK_BOX), {}, '"heuristic"'),
+        (compose(jaxrc.Loss(jax.scipy.special.i0e, 1.0), Linear()), {}, '"heuristic"'),
+        (compose(losses.hinge(), Linear()), {}, "outside the loss range"),
+        (Finite(), {}, "outside the loss range"),
+        (Finite(), {"loss_range": (-np.inf, 9)}, "finite"),
+        (Finite(), {"loss_range": (9, -9)}, "lo ≤ hi"),
+        (Finite(), {"delta": 1}, "delta"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_refusals(cls, options, message):
+    with pytest.raises(ValueError, match=message):
+        certify(cls, X, Y, **UNIT | options)
+
+
+@pytest.mark.parametrize(("rate", "models"), [(0.0, 1), (0.02, 300), (0.4, 5)])
+def test_the_headline_for_binary_losses_is_close_to_the_exact_binomial(rate, models):
+    table = np.random.default_rng(0).random((1297, models)) < rate
+    exact = stats.beta.isf(0.05 / models, table.sum(0) + 1, 1297 - table.sum(0))
+    found = certify_models(table, draws=64, **UNIT)
+    np.testing.assert_allclose(found.bounds["union_binomial"], exact)
+    assert ((exact <= found.risk_bounds) & (found.risk_bounds <= 1.1 * exact)).all()
+    assert (
+        found.risk_bound < found.bounds["union_kl"].min() + 1e-3 < found.bounds["rademacher"].min()
+    )
+    declared = certify_models(
+        2 * table - 1, key=0, loss_range=(-1, 1), loss_type="binary", draws=64
+    )
+    np.testing.assert_allclose(declared.risk_bounds, 2 * exact - 1)
+
+
+def test_union_bounds_against_their_formulas_and_by_simulation():
+    found = certify_models(TABLE, loss_type="bounded", delta=0.3, **UNIT)
+    means, limit, log = TABLE.mean(0), found.bounds["union_kl"], math.log(30 / 0.3)
+    np.testing.assert_allclose(stats.entropy([means, 1 - means], [limit, 1 - limit]), log / 200)
+    log += math.log(2)
+    bernstein = means + np.sqrt(2 * TABLE.var(0, ddof=1) * log / 200) + 7 * log / (3 * 199)
+    np.testing.assert_allclose(found.bounds["union_bernstein"], bernstein)
+    rng = np.random.default_rng(1)
+    for draw in (lambda: rng.random((200, 30)) < 0.2, lambda: rng.beta(0.02, 0.08, (200, 30))):
+        runs = [certify_models(draw(), delta=0.3, draws=64, **UNIT) for _ in range(100)]
+        assert np.mean([run.risk_bound < 0.2 for run in runs]) <= 0.3
+        assert np.mean([run.empirical_risks.min() < 0.2 for run in runs]) > 0.9
+    with pytest.raises(ValueError, match="declared binary"):
+        certify_models(TABLE, loss_type="binary", **UNIT)

@@ -1,0 +1,209 @@
+import csv
+import io
+import json
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxrc
+from jaxrc import Finite, Kernel, Linear, losses
+from jaxrc.cli import inputs, main
+from tests.oracles import ROOT, normal
+
+X, Y = normal(100, 6), np.arange(100) % 2
+NAMES = ["=1+1", "$x^{$", "\x1b[31m[bold]", "d", "e", "f"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    np.save("x.npy", X)
+    pd.DataFrame(X, columns=NAMES).to_csv("x.csv", index=False)
+    pd.DataFrame(X, columns=NAMES).assign(y=Y).to_csv("xy.csv", index=False)
+    pd.DataFrame(X > 1, columns=NAMES).astype(int).to_csv("losses.csv", index=False)
+    return tmp_path
+
+
+@pytest.fixture
+def cli(capsys):
+    def call(line):
+        status = main(shlex.split(line))
+        out, err = capsys.readouterr()
+        assert (status, err) == (0, "")
+        return json.loads(out) if "--json" in line else out
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("flags", "cls"),
+    [
+        ("", Finite()),
+        ("--symmetrize", jaxrc.symmetrize(Finite())),
+        ("--class linear --radius 2 --norm inf --intercept 1", Linear(2.0, np.inf, 1.0)),
+        ("--class linear --box -1 2", Linear(weights=jaxrc.sets.Box(-1, 2))),
+        ("--class linear --norm simplex", Finite()),
+        ("--class kernel --gamma 0.5", Kernel(gamma=0.5)),
+        (
+            "--class linear --loss hinge,clip=0:1",
+            jaxrc.contract(losses.clip(0, 1) @ losses.hinge(), Linear()),
+        ),
+        (
+            "--class linear --loss softmax_cross_entropy",
+            jaxrc.contract(losses.softmax_cross_entropy(), Linear(outputs=2)),
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_estimate_gives_the_librarys_result(cli, flags, cls):
+    found = cli(f"estimate xy.csv --label y --seed 4 --json {flags}")
+    expected = jaxrc.estimate(cls, X, Y, key=4)
+    assert (found["value"], found["stderr"]) == pytest.approx(
+        (expected.value, expected.stderr), rel=1e-5
+    )
+    assert [found[key] for key in ("kind", "draws", "rows", "columns", "seed")] == [
+        expected.kind,
+        8192,
+        100,
+        6,
+        4,
+    ]
+    assert min(found["bounds"].values()) > found["value"]
+
+
+def test_the_text_says_what_was_read_and_shows_the_bounds(cli):
+    text = cli("estimate x.npy --class linear --rtol 1e-3")
+    assert "100 rows of 6 columns" in text
+    assert jaxrc.run(Linear(), X, key=0, rtol=1e-3).plus_minus in text
+    assert "bound: jensen" in text
+
+
+def test_standard_input_and_streamed_parquet(cli, monkeypatch, folder):
+    expected = cli("estimate x.npy --json")["value"]
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO((folder / "x.csv").read_bytes())))
+    assert cli("estimate - --json")["value"] == pytest.approx(expected)
+    pytest.importorskip("polars").DataFrame(X).write_parquet("x.parquet")
+    monkeypatch.setattr(inputs, "_STREAM_BYTES", 0)
+    assert cli("estimate x.parquet --json")["value"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_flags_override_a_config_whose_paths_are_its_own(cli, folder):
+    (folder / "sub").mkdir()
+    (folder / "sub" / "c.toml").write_text(
+        'file = "../x.npy"\nclass = "linear"\nradius = 2\nseed = 1'
+    )
+    found = cli("estimate --config sub/c.toml --radius 3 --json")
+    assert found["value"] == pytest.approx(jaxrc.estimate(Linear(3.0), X, key=1).value)
+
+
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "configs").glob("digits*.toml")), ids=lambda path: path.stem
+)
+def test_every_config_runs_as_its_first_line_says(cli, monkeypatch, path):
+    monkeypatch.chdir(ROOT)
+    found = cli(path.read_text().partition("\n")[0].removeprefix("# jaxrc ") + " --json")
+    values = [found[key] for key in ("value", "gap") if key in found] or [
+        r["value"] for r in found["results"]
+    ]
+    assert all(0 < value < 1 for value in values)
+    if "mlp" in path.stem:
+        assert found["lower"]["value"] < found["upper"]["value"] < 1.55 * found["lower"]["value"]
+
+
+def test_certify_and_haircut_give_the_librarys_results(cli):
+    found, expected = (
+        cli("certify losses.csv --range 0 1 --json"),
+        jaxrc.certify_models(X > 1, key=0, loss_range=(0, 1)),
+    )
+    assert (found["risk_bound"], found["method"]) == (expected.risk_bound, expected.method)
+    assert found["bounds"]["union_binomial"] < found["risk_bound"] < found["bounds"]["rademacher"]
+    found = cli("haircut x.csv --periods-per-year 12 --json")
+    assert found["ras_haircut"] == pytest.approx(jaxrc.haircut(X, 12, key=0).ras_haircut)
+    assert [row["strategy"] for row in found["strategies"]] == NAMES
+
+
+@pytest.mark.parametrize(
+    "command", ["haircut x.csv --periods-per-year 12", "certify losses.csv --range 0 1"]
+)
+def test_column_names_stay_text(cli, folder, command):
+    text = cli(f"{command} --output out.csv --plot out.svg")
+    assert "\x1b" not in text
+    assert "[bold]" in text
+    rows = list(csv.DictReader(io.StringIO((folder / "out.csv").read_text("utf-8"))))
+    assert [next(iter(row.values())) for row in rows[:2]] == ["'=1+1", "$x^{$"]
+    assert (rows[0]["version"], rows[0]["seed"]) == (jaxrc.__version__, "0")
+    assert json.loads(rows[0]["settings"])["delta"] == 0.05
+    assert rows[0]["device"]
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("estimate x.npy --class linear", "jensen"),
+        ("estimate x.npy --rows 1-8", "massart"),
+        ("estimate x.npy --picture suprema", "95% quantile"),
+        ("estimate xy.csv --label y --loss logistic --picture loss", "largest constant (proved)"),
+        ("sweep x.npy --class linear --over radius", "bound: jensen"),
+        ("certify xy.csv --label y --class linear --loss ramp --range 0 1", "confidence penalty"),
+    ],
+)
+def test_pictures_and_saved_json(cli, folder, command, words):
+    printed = cli(f"{command} --plot p.SVG --output r.json --json")
+    assert words in (folder / "p.SVG").read_text("utf-8")
+    assert json.loads((folder / "r.json").read_text("utf-8")) == printed
+
+
+@pytest.mark.parametrize(
+    ("command", "config", "message"),
+    [
+        ("estimate", "", "name a table"),
+        ("estimate absent.csv", "", "absent.csv"),
+        ("estimate x.npy", "radious = 2", "did you mean 'radius'"),
+        ("estimate x.npy", "draws = 'many'", "draws"),
+        ("estimate x.npy", "draws = ", "c.toml"),
+        ("estimate x.npy --radius 2", "", "does not apply to the finite class"),
+        ("estimate x.npy --class linear --radius -1", "", "radius"),
+        ("estimate x.npy --class linear --radius 1,2", "", "radius"),
+        ("estimate x.npy --class linear --norm 0.5", "", "at least 1"),
+        ("estimate x.npy --class linear --norm spectral", "", "--norm"),
+        ("estimate x.npy --class kernel --kernel precomputed", "", "square"),
+        ("estimate x.npy --signs exhaustive", "", "limited to 30"),
+        ("estimate x.npy --seed -1", "", "seed"),
+        ("estimate x.npy --loss hinge", "", "--label"),
+        ("estimate x.npy --loss hing", "", "unknown loss"),
+        ("estimate x.npy --loss clip=1:2:3", "", "lo:hi"),
+        ("estimate x.npy --model absent:make", "", "cannot load"),
+        ("estimate x.csv --output x.csv", "", "would overwrite"),
+        ("estimate x.csv --plot p.gif", "", ".png or .svg"),
+        ("estimate x.csv --output no/r.json", "", "cannot be written"),
+        ("certify losses.csv", "", "--range"),
+        ("certify x.csv --range 0 1", "", "outside the loss range"),
+        ("certify x.csv --range 0 1 --class linear", "", "bounded loss"),
+        ("haircut x.csv", "", "--periods-per-year"),
+        ("bench --compare x.csv x.npy", "", "not the JSON output"),
+    ],
+)
+def test_refusals_are_one_line_and_a_status(capsys, folder, command, config, message):
+    (folder / "c.toml").write_text(config)
+    assert main(shlex.split(f"{command} --config c.toml")) == 2
+    out, err = capsys.readouterr()
+    assert (out, err.count("\n")) == ("", 1)
+    assert message in err
+
+
+def test_help_does_not_import_jax():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "jaxrc", "estimate", "--help"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert "--radius" in done.stdout
+    assert not {"jax", "numpy"} & {
+        line.rpartition("| ")[2].strip() for line in done.stderr.splitlines()
+    }

@@ -1,0 +1,34 @@
+"""Runs the same jobs under whatever devices and processes it is given, and prints the results."""
+
+import json
+import sys
+
+import jax
+import numpy as np
+
+import jaxrc
+
+X = np.random.default_rng(0).standard_normal((301, 5))
+
+
+def jobs(shard):
+    stream = jaxrc.Stream(np.array_split(X, 3), len(X))
+    tall = np.tile(X, (250, 1))  # enough for a second shard
+    results = [
+        jaxrc.run(jaxrc.Finite(), X, key=1, rtol=1e-3),
+        jaxrc.run(jaxrc.Linear(), stream, key=1, draws=1500, signs="iid"),
+        jaxrc.run(jaxrc.contract(jax.numpy.sin, jaxrc.Linear(0.3)), tall, key=1, shard=shard),
+        jaxrc.run(jaxrc.MLP(4), X, key=1, draws=80),
+    ]
+    return [[found.value, found.stderr, found.draws] for found in results]
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 1:
+        address, rank = f"127.0.0.1:{sys.argv[1]}", int(sys.argv[2])
+        jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
+        try:
+            jaxrc.run(jaxrc.Finite(), X + rank, key=1)
+        except ValueError as error:
+            print(error)
+    print(json.dumps(jobs("rows")))

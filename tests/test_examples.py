@@ -1,0 +1,48 @@
+import math
+import runpy
+
+import numpy as np
+import pytest
+
+from tests.oracles import ROOT
+
+
+@pytest.fixture
+def run(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    return lambda name: runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+
+
+def test_two_points(run):
+    found = run("two_points")
+    assert (found["exact"].value, found["jensen"]) == pytest.approx((0.5, math.sqrt(0.5)))
+    assert found["suprema"].tolist() == [1, 0, 0, 1]
+
+
+def test_more_features(run):
+    found = run("more_features")["found"]
+    bounds = [point["max_norm"] for point in found.bounds]
+    assert bounds[0] < bounds[1] < bounds[2]
+    assert found.estimates[2].value == pytest.approx(math.sqrt(256 / 500), rel=0.01)
+
+
+def test_margin_certificate(run):
+    found = run("margin_certificate")
+    assert 0.02 < found["fresh_error"] < found["found"].risk_bound < 0.1
+
+
+def test_train_optax(run):
+    errors = run("train_optax")["errors"]
+    assert max(errors["complexity penalty"], errors["weight decay"]) < errors["nothing"] < 0.5
+
+
+def test_train_flax(run):
+    found = run("train_flax")
+    assert found["error"] < 0.3
+    assert 0 < found["head"].value < 2
+
+
+def test_train_equinox(run):
+    found = run("train_equinox")
+    assert found["error"] < 0.3
+    assert max(np.linalg.norm(layer.weight) for layer in found["model"].layers) == pytest.approx(5)
