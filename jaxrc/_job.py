@@ -76,6 +76,9 @@ def span_moments(sampler: Sampler, first: Any, stop: Any, batches: int | None = 
 
     Gradients need a static number of `batches`; if that is above 1, `first` must be 0.
     """
+    # Under a caller's jit these are constants, and the compiler would work out the signs itself.
+    key, first, stop = lax.optimization_barrier((sampler.key, first, stop))
+    sampler = dataclasses.replace(sampler, key=key)
     if batches == 1:
         return sampler.batch_moments(first // sampler.batch, first, stop)
     moments = jax.jit(Sampler.batch_moments)  # traced once, for the shapes and for the loop

@@ -22,7 +22,8 @@ class Moments(NamedTuple):
     def of(cls, values: jax.Array, live: jax.Array) -> "Moments":
         """Summarise the entries of `values` where `live` holds."""
         units = jnp.sum(live, dtype=values.dtype)
-        pivot = jax.lax.stop_gradient(values[jnp.argmax(live)])
+        pivot = jax.lax.stop_gradient(jnp.max(values, where=live, initial=-jnp.inf))
+        pivot = jnp.where(units > 0, pivot, 0)
         shifted = jnp.where(live, values - pivot, 0)
         offset = shifted.sum() / jnp.maximum(units, 1)
         squares = jnp.sum(jnp.where(live, shifted - offset, 0) ** 2)

@@ -126,7 +126,7 @@ def symmetrization(found: PopulationEstimate) -> ExpectedGap:
         )
     if found.kind not in ("unbiased", "upper"):
         raise InputError(
-            f'a "{found.kind}" estimate bounds nothing from above: take jaxrc.population of a class '
+            f'a "{found.kind}" estimate is no upper bound: take jaxrc.population of a class '
             "with exact suprema, or of contract(loss, cls)"
         )
     return ExpectedGap(2 * float(found.value), 2 * float(found.stderr), found)

@@ -38,7 +38,7 @@ class Placed(NamedTuple):
     """A classifier as a member of a class.
 
     Attributes:
-        scores: (examples, outputs): the model's own, divided by `unit`, which changes no prediction.
+        scores: (examples, outputs): the model's own over `unit`, which changes no prediction.
         cls: A class that holds them, less the intercept.
         copies: The complexity of the scores is at most this multiple of a closed form for `cls`.
         intercept: A bound on the norm of the intercept that is left out of `cls`.

@@ -114,7 +114,7 @@ def certificate(found: "jaxrc.Certificate | jaxrc.MarginCertificate | jaxrc.Mode
 
 
 def haircut(found: "jaxrc.Haircut") -> Figure:
-    """The best Sharpe ratios, beside the haircut and the sign-flip thresholds that they must pass."""
+    """The best Sharpe ratios, beside the haircut and their sign-flip thresholds."""
     best = np.argsort(-found.sharpe, kind="stable")[:_MOST_BARS]
     title = f"The {len(best)} best of {len(found.sharpe):,} strategies, δ = {found.delta:g}"
     figure, (axes,) = _figure(title, height=2.2 + 0.25 * len(best))

@@ -37,6 +37,8 @@ def test_train_optax(run):
 
 
 def test_train_flax(run):
+    # Flax uses JAX's internals, so for a while after each JAX release it cannot be imported.
+    pytest.importorskip("flax.nnx", exc_type=ImportError)
     found = run("train_flax")
     assert found["error"] < 0.3
     assert 0 < found["head"].value < 2

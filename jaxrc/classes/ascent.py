@@ -82,7 +82,8 @@ def _peak(model: Model) -> jax.Array:
     def size(point: Point) -> jax.Array:
         return jnp.nan_to_num(jnp.abs(model.scores(point, 0)), posinf=0).max()
 
-    peak = lax.map(size, points).max()
+    with jax.default_matmul_precision("highest"):
+        peak = lax.map(size, points).max()
     return jnp.where(peak > 0, peak, 1)
 
 

@@ -32,7 +32,7 @@ def contract(
 
     Args:
         loss: A `Loss`, or a function of a score, or of a score and a label.
-        cls: The scores. One that is solved by ascent is replaced by its proved bound, if it has one.
+        cls: The scores. One that is solved by ascent gives way to its proved bound, if any.
         score_range: What the caller expects of the scores. A class that goes outside it is refused,
             or gives NaN under a trace. For a black box it replaces the sampled range.
     """

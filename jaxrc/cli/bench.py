@@ -31,7 +31,8 @@ def run(settings: Settings) -> Outcome:
         if device is None:
             lines.append(f"{backend}: missing, so not measured")
             continue
-        limits = f"{device.flops_per_second / 1e9:,.0f} GFLOP/s, {device.bytes_per_second / 1e9:,.0f} GB/s"
+        limits = f"{device.flops_per_second / 1e9:,.0f} GFLOP/s, "
+        limits += f"{device.bytes_per_second / 1e9:,.0f} GB/s"
         lines += [
             f"{backend}: {device.name} (measured limits: {limits})",
             *_tables(report, backend),

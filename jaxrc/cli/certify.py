@@ -86,8 +86,8 @@ def _models(found: jaxrc.ModelBounds, data: inputs.Data) -> Outcome:
     others = [(_TITLES[name], rounded_up(values[best])) for name, values in found.bounds.items()]
     lines = [
         data.summary,
-        f"With probability at least {1 - found.delta:.12g}, all {count:,} of these bounds hold at once, by "
-        f"{found.method} (its share of δ: {found.method_delta:.3g}).",
+        f"With probability at least {1 - found.delta:.12g}, all {count:,} of these bounds hold "
+        f"at once, by {found.method} (its share of δ: {found.method_delta:.3g}).",
         table(ranked, ("model", "mean loss", "risk at most")),
         *[f"  and {count - _SHOWN:,} more, in --json or --output"] * (count > _SHOWN),
         *["The bounds are vacuous: the range of the loss says as much."] * found.vacuous,

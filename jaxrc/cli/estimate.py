@@ -19,7 +19,7 @@ _BOUNDS_ENTRIES = 2**28
 
 
 def run(settings: Settings) -> Outcome:
-    """The estimate with the closed forms beside it, or for a class solved by ascent, the bracket."""
+    """The estimate with the closed forms beside it, or for ascent, the bracket."""
     own, common, chosen = settings[Estimating], settings[Common], settings[Functions]
     family = inputs.family(chosen)
     if own.picture == "loss" and not chosen.loss:
@@ -38,7 +38,10 @@ def run(settings: Settings) -> Outcome:
     }
     history: list[Estimate] | None = [] if common.plot and own.picture == "convergence" else None
     try:
-        found, status = jaxrc.run(*problem, key=common.seed, history=history, **draws, **limits), 0
+        found, status = (
+            jaxrc.run(cls, data.x, data.y, key=common.seed, history=history, **draws, **limits),
+            0,
+        )
     except jaxrc.Interrupted as interrupted:
         if interrupted.estimate is None:
             raise
