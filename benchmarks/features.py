@@ -170,7 +170,7 @@ def others() -> Rows:
             baseline(rng.standard_normal((503, 23), np.float32), "finite", 1024) for _ in range(128)
         ],
     )
-    given = np.sign(normal(4096, 5003))
+    given = np.copysign(1, normal(4096, 5003))
     yield compare(
         "suprema", lambda: jaxrc.suprema(Finite(), x, given), lambda: (given @ x).max(1) / len(x)
     )

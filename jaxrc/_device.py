@@ -1,11 +1,13 @@
 """What the device decides: how much to hold at once. It never decides the signs."""
 
 import functools
+import math
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxrc._numerics import floor_pow2
+from jaxrc._numerics import even_step, floor_pow2
 
 _ALIGNMENT = 64
 
@@ -26,6 +28,11 @@ def tile_elements() -> int:
     hundredth of the memory, which is enough work to hide the cost of launching it.
     """
     return max(2**21, min(2**27, floor_pow2(accelerator_bytes() / 400)))
+
+
+def rows_in_tile(x: Any) -> int:
+    """How many rows of `x` to work on at once. Larger intermediates cost page faults on a CPU."""
+    return even_step(x.shape[0], max(1, tile_elements() // math.prod(x.shape[1:])))
 
 
 @functools.cache

@@ -8,10 +8,11 @@ import numpy as np
 
 from jaxrc._bind import bind
 from jaxrc._data.sample import as_array
+from jaxrc._device import tile_elements
 from jaxrc._errors import InputError
 from jaxrc._job import Job
 from jaxrc._keys import Key, Words
-from jaxrc._numerics import ceil_div
+from jaxrc._numerics import even_step
 from jaxrc._pytree import is_traced
 from jaxrc._results import Estimate
 from jaxrc.classes.base import FunctionClass, Solver
@@ -69,36 +70,36 @@ def suprema(cls: FunctionClass, x: Any, signs: Any, y: Any = None, *, key: Key =
     if signs.shape[1:] != shape:
         wanted = ", ".join(map(str, shape))
         raise InputError(f"signs must have shape (draws, {wanted}), got {signs.shape}")
-    traced = bound.sample.traced
-    xp = jnp if traced else np
-    signs, draws = xp.asarray(signs), len(signs)
-    valid = (xp.abs(signs) == 1).reshape(draws, -1).all(1)
-    if not traced and not valid.all():
-        raise InputError(
-            f"signs must be +1 or -1, and row {int(valid.argmin())} holds another value"
-        )
-    batch = min(draws, problem.solver.batch(1))
-    count = ceil_div(draws, batch)
-    signs = xp.moveaxis(signs.astype(np.int8).reshape(draws, rows, -1), 1, 2)
-    signs = xp.pad(signs, [(0, count * batch - draws), (0, 0), (0, 0)], constant_values=1)
-    batches = (batch * xp.arange(count), signs.reshape(count, batch, -1, rows))
-    fixed = (problem.solver, problem.weights, bound.sample.key)
-    if traced:
-        found = jax.lax.map(lambda batch: _solve(*fixed, *batch), batches).ravel()
-        return jnp.where(valid, found[:draws] * bound.unit, jnp.nan)
-    solve = _solve if problem.solver.on_host else _compiled
+    draws, fixed = len(signs), (problem.solver, problem.weights, bound.sample.key)
+    batch = even_step(draws, min(problem.solver.batch(1), max(32, 2 * tile_elements() // rows)))
+    # The last batch overlaps the one before, so that all have one shape.
+    starts = np.minimum(np.arange(0, draws, batch), draws - batch)
+    repeats = (len(starts) - 1) * batch + np.arange(-draws % batch)
+    if bound.sample.traced:
+
+        def solve(first: jax.Array) -> jax.Array:
+            return _solve(*fixed, first, jax.lax.dynamic_slice_in_dim(signs, first, batch))
+
+        return jnp.delete(jax.lax.map(solve, starts).ravel(), repeats) * bound.unit
+    call = _solve if problem.solver.on_host else _compiled
     with bound.precision():
-        parts = [solve(*fixed, *batch) for batch in zip(*batches, strict=True)]
+        parts = [np.asarray(call(*fixed, first, signs[first : first + batch])) for first in starts]
     with np.errstate(over="ignore", invalid="ignore"):
-        result = np.concatenate(parts, dtype=np.float64)[:draws] * bound.unit
+        result = np.delete(np.concatenate(parts, dtype=np.float64), repeats) * bound.unit
+    for row in np.flatnonzero(np.isnan(result))[:1]:
+        if (np.abs(signs[row]) != 1).any():
+            raise InputError(f"signs must be +1 or -1, and row {row} holds another value")
     bound.check_finite(result)
     return result
 
 
 def _solve(solver: Solver, weights: Any, key: Words, first: Any, signs: Any) -> jax.Array:
-    blocks, outputs, rows = signs.shape
-    values = jnp.asarray(signs, jnp.float32).reshape(-1, rows)
-    return solver.solve(Given(first, weights, rows, outputs, blocks, values), key).plus[0]
+    """The suprema for `signs` (blocks, rows, ...), or NaN for a draw that is not all ±1."""
+    blocks, rows = signs.shape[:2]
+    values = jnp.asarray(signs, jnp.float32).reshape(blocks, rows, -1).swapaxes(1, 2)
+    given = Given(first, weights, rows, values.shape[1], blocks, values.reshape(-1, rows))
+    faults = jnp.sum(jnp.square(jnp.abs(values) - 1), (1, 2))
+    return jnp.where(faults == 0, solver.solve(given, key).plus[0], jnp.nan)
 
 
 _compiled = jax.jit(_solve)

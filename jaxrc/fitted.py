@@ -24,6 +24,7 @@ from jaxrc._device import tile_elements
 from jaxrc._errors import InputError
 from jaxrc._numerics import ceil_div, even_step, matmul
 from jaxrc.classes.base import FunctionClass
+from jaxrc.classes.gram_checks import NOT_PSD, tolerance
 from jaxrc.classes.kernel import Kernel
 from jaxrc.classes.linear import Linear
 from jaxrc.classes.mlp import MLP
@@ -102,7 +103,14 @@ class KernelModel(Classifier):
         with jax.enable_x64(True):
             matrix, root = self.kernel.gram(make_sample(self.kernel, points, None)[0])
             values = np.asarray(_expansion(matrix, weights / size, len(points)))
-        length = math.sqrt(max(float(np.sum(weights / size * values[:count])), 0)) or 1.0
+        # Large coefficients can turn a small error in G into a norm that is far too small.
+        diagonal = np.asarray(matrix.diagonal)
+        given = callable(self.kernel.kernel) or self.kernel.kernel == "precomputed"
+        slack = tolerance(count, diagonal.max(), diagonal.sum()) if given else 1e-13 * count
+        square = float(np.sum(weights / size * values[:count])) + slack
+        if not (np.square(values).sum(1) <= 2 * square * (diagonal + slack)).all():
+            raise InputError(f"{NOT_PSD}: the model's scores are larger than its norm allows")
+        length = math.sqrt(square) or 1.0
         unit = size * float(root) * length
         scores = values[first:] * (root / length) + bias / unit
         cls, copies = dataclasses.replace(self.kernel, radius=1.0), math.sqrt(weights.shape[1])

@@ -25,6 +25,7 @@ _SEARCHED = 24 * _MARGIN_STEPS  # margins tried, down from the largest one on th
 _ASSUMPTIONS = (
     ASSUMPTIONS[0],
     "the features, the kernel and the architecture were fixed before the sample was seen",
+    "any kernel is positive semi-definite",
 )
 _SILENT = "It says nothing about calibration, approximation error or optimisation error."
 

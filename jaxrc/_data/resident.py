@@ -10,7 +10,7 @@ from jaxrc._checks import Scalar
 from jaxrc._data.scaling import device_unit, host_peak, host_rescale, unit_for, working_dtype
 from jaxrc._data.table import Measure, Shares, Table, Visit, tile_width
 from jaxrc._device import host_buffer, tile_elements
-from jaxrc._numerics import floor_pow2, fold_pieces, map_pieces
+from jaxrc._numerics import ceil_div, ceil_pow2, floor_pow2, fold_pieces, map_pieces
 from jaxrc._pytree import pytree, static
 from jaxrc.signs import Signs
 
@@ -46,7 +46,7 @@ class DeviceTable(Table):
             return floor_pow2(tile_elements() / outputs / min(max(rows, columns, 64), 2048))
         # Each batch reads the table again. That matters when buckets are full; when they are
         # nearly empty, fewer blocks leave room in the cache for wider tiles.
-        least = min(32, max(8, rows / size * 2))
+        least = min(32, max(8, 2 * ceil_pow2(ceil_div(rows, size))))
         return floor_pow2(max(least, tile_elements() / 2 / size / max(columns, 32)) / outputs)
 
     def shares(self, signs: Signs, column: Any, width: int, first_row: Any = 0) -> Shares:

@@ -14,7 +14,9 @@ import numpy as np
 from jax import lax
 
 from jaxrc._checks import Scalar
+from jaxrc._device import rows_in_tile
 from jaxrc._errors import InputError
+from jaxrc._numerics import map_pieces
 
 _CACHED = 2**17  # numbers in a piece that stays in cache between NumPy's passes over it
 
@@ -75,11 +77,16 @@ def refuse_non_finite(name: str, values: np.ndarray, first_row: int = 0) -> None
 
 @functools.partial(jax.jit, static_argnums=1)
 def _device_unit(x: jax.Array, centre: bool) -> jax.Array:
-    x = lax.stop_gradient(x).astype(working_dtype(x.dtype))
-    size = jnp.abs(x - x[:, :1] if centre else x)
-    # The CPU's max drops NaN from large arrays, so NaN goes in as infinity.
-    peak = jnp.max(jnp.where(jnp.isnan(size), jnp.inf, size))
-    limit = jnp.finfo(x.dtype).maxexp - 2
+    x, dtype = lax.stop_gradient(x), working_dtype(x.dtype)
+
+    def largest(start: Any, rows: int) -> jax.Array:
+        piece = lax.dynamic_slice_in_dim(x, start, rows).astype(dtype)
+        size = jnp.abs(piece - piece[:, :1] if centre else piece)
+        # The CPU's max drops NaN from large arrays, so NaN goes in as infinity.
+        return jnp.max(jnp.where(jnp.isnan(size), jnp.inf, size))
+
+    peak = map_pieces(len(x), rows_in_tile(x), largest).max()
+    limit = jnp.finfo(dtype).maxexp - 2
     exponent = jnp.clip(jnp.frexp(jnp.where(peak > 0, peak, 1))[1] - 1, -limit, limit)
     return jnp.where(jnp.isfinite(peak), jnp.ldexp(jnp.ones_like(peak), exponent), jnp.nan)
 

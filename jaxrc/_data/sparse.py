@@ -11,7 +11,7 @@ import scipy.sparse
 from jaxrc._data.resident import DeviceTable
 from jaxrc._data.scaling import unit_for, working_dtype
 from jaxrc._data.table import Measure, Shares, Source, Table, Visit, tile_width
-from jaxrc._device import tile_elements
+from jaxrc._device import rows_in_tile
 from jaxrc._errors import InputError
 from jaxrc._numerics import ceil_pow2, floor_pow2
 from jaxrc.signs import Signs
@@ -79,7 +79,7 @@ class _SparseTable(Table):
             places = np.arange(matrix.nnz) - np.repeat(matrix.indptr[:-1], stored)
             shape = (self.shape[0], min(self.shape[1], ceil_pow2(int(stored.max()) + 1)))
             matrix = scipy.sparse.csr_array((matrix.data, places, matrix.indptr), shape)
-        step, found = max(1, tile_elements() // matrix.shape[1]), []
+        step, found = rows_in_tile(matrix), []
         for rows in (slice(start, start + step) for start in range(0, self.shape[0], step)):
             table = DeviceTable(jnp.asarray(matrix[rows].toarray()), dtype=matrix.dtype)
             part = None if weights is None else weights[rows]

@@ -16,7 +16,7 @@ from jaxrc._data.resident import DeviceTable
 from jaxrc._data.sample import as_array
 from jaxrc._data.scaling import host_peak, host_rescale, unit_for, working_dtype
 from jaxrc._data.table import Measure, Shares, Source, Table, Visit, tile_width
-from jaxrc._device import accelerator_bytes, host_buffer, tile_elements
+from jaxrc._device import accelerator_bytes, host_buffer, rows_in_tile, tile_elements
 from jaxrc._errors import InputError
 from jaxrc._numerics import floor_pow2, fold_pieces, map_pieces
 from jaxrc.signs import Signs
@@ -127,7 +127,7 @@ class _Streamed(Table):
 
     def survey(self, visit: Visit[T], weights: Any = None, packed: bool = False) -> list[T]:
         found: list[T] = []
-        for start, used, buffer in self._buffers(max(1, tile_elements() // self.shape[1])):
+        for start, used, buffer in self._buffers(rows_in_tile(self)):
             jax.block_until_ready(found[-1:])
             part = None if weights is None else weights[start : start + used]
             table = DeviceTable(jax.device_put(buffer[:used]), dtype=buffer.dtype)

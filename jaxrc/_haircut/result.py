@@ -6,7 +6,7 @@ from jaxrc._pytree import pytree, static
 from jaxrc._quantile import Quantile
 from jaxrc._results import Estimate
 
-_SHOWN = 10
+_SHOWN = 60
 
 
 @pytree

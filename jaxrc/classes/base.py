@@ -19,6 +19,8 @@ from jaxrc._pytree import is_traced
 from jaxrc._results import Kind
 from jaxrc.signs import Signs
 
+ROOM = 32  # machine epsilons, for the rounding in a computed range
+
 
 class Suprema(NamedTuple):
     """What a solver finds for a batch of signs. Every array has shape (size, blocks).
@@ -79,7 +81,7 @@ class ScoreRange(NamedTuple):
 
     def widened(self, dtype: Any) -> "ScoreRange":
         """The range with room for the rounding of arithmetic in `dtype`."""
-        room = 32 * float(np.finfo(dtype).eps)
+        room = ROOM * float(np.finfo(dtype).eps)
         return ScoreRange(self.lo - room * abs(self.lo), self.hi + room * abs(self.hi), "exact")
 
 

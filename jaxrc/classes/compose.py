@@ -13,7 +13,7 @@ from jaxrc._ascent import Model, Point
 from jaxrc._checks import Scalar
 from jaxrc._data.sample import Sample
 from jaxrc._data.scaling import host_peak
-from jaxrc._device import tile_elements
+from jaxrc._device import rows_in_tile
 from jaxrc._errors import InputError
 from jaxrc._pytree import pytree
 from jaxrc.classes.ascent import ascent_problem, in_dtype, normalised
@@ -141,7 +141,7 @@ def _table_of_losses(loss: Loss, scores: Any, sample: Sample) -> Any:
     scores = np.asarray(scores)
     host_peak(scores)
     wide = scores.dtype.itemsize >= 8
-    step = max(1, tile_elements() * len(scores) // scores.size)
+    step = rows_in_tile(scores)
     with jax.enable_x64(True) if wide else contextlib.nullcontext():
         pieces = (slice(start, start + step) for start in range(0, len(scores), step))
         values = np.concatenate(

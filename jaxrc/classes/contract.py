@@ -64,14 +64,9 @@ class Contracted(FunctionClass):
         earlier = self.inner.lower()
         loss = self.loss.after(earlier.loss) if isinstance(earlier, Composed) else self.loss
         found = loss.constants(scores.lo, scores.hi, sample.y, classes=classes)
-        largest = found.constants.max()
-        if is_traced(largest):
-            largest = jnp.where(jnp.isfinite(found.constants).all() & within, largest, jnp.nan)
-        elif not np.isfinite(largest := float(largest)):
-            raise InputError(f"the slope of {self.loss.name} overflows on the class's scores")
-        weights = (found.constants / (largest + (largest == 0))).astype(
-            working_dtype(sample.x.dtype)
-        )
+        dtype = working_dtype(sample.x.dtype)
+        largest = self._largest(found.constants, scores, within, dtype)
+        weights = (found.constants / (largest + (largest == 0))).astype(dtype)
         proved = found.evidence == "proved" and scores.evidence != "sampled"
         return dataclasses.replace(
             problem,
@@ -99,6 +94,24 @@ class Contracted(FunctionClass):
         if scores.evidence == "sampled":
             scores = scores._replace(lo=0 * scores.lo + lo, hi=0 * scores.hi + hi)
         return scores, within
+
+    def _largest(self, constants: Any, scores: ScoreRange, within: Any, dtype: np.dtype) -> Scalar:
+        """The largest constant, if the solver can work with them all."""
+        largest, widths = constants.max(), scores.hi - scores.lo
+        # The solver's unit comes from the widest row, even if the loss is flat on that row.
+        with np.errstate(invalid="ignore"):
+            counted = (constants / (largest + (largest == 0)) * widths).max()
+        lost = (counted > 0) & (counted < 1e7 * float(np.finfo(dtype).tiny) ** 0.5 * widths.max())
+        if is_traced(largest):
+            return jnp.where(jnp.isfinite(constants).all() & within & ~lost, largest, jnp.nan)
+        if not np.isfinite(largest):
+            raise InputError(f"the slope of {self.loss.name} overflows on the class's scores")
+        if lost:
+            raise InputError(
+                f"row {int(widths.argmax())} has scores so much larger than the rows on which "
+                f"{self.loss.name} varies that {dtype} would lose those; remove it or clip x"
+            )
+        return float(largest)
 
     def _evidence(self, problem: Problem, scores: ScoreRange, found: Constants) -> list[str]:
         constants = f"the constants of {self.loss.name} are {found.evidence}"

@@ -1,5 +1,7 @@
 """Cheap tests that refuse a matrix that is plainly not a Gram matrix."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -36,6 +38,11 @@ def check_gram(table: DeviceTable) -> Scalar:
     return 1.0
 
 
+def tolerance(rows: int, peak: Any, trace: Any) -> Any:
+    """How far below 0 an eigenvalue may lie, for a matrix with this largest entry and trace."""
+    return _SLACK * peak * max(1, rows**0.5 / 10) + 1e-6 * trace
+
+
 @jax.jit
 def _faults(table: DeviceTable) -> jax.Array:
     gram = lax.stop_gradient(table).dense()
@@ -44,7 +51,7 @@ def _faults(table: DeviceTable) -> jax.Array:
     probe = jnp.asarray(np.random.default_rng(0).standard_normal(rows), gram.dtype)
     image = matmul(gram, probe)
     skew = jnp.abs(image - matmul(probe, gram)).max()
-    shift = _SLACK * peak * max(1, rows**0.5 / 10) + 1e-6 * diagonal.sum()
+    shift = tolerance(rows, peak, diagonal.sum())
 
     def descend(_: int, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         """A step of conjugate gradients, which meets negative curvature if there is much."""
@@ -60,7 +67,7 @@ def _faults(table: DeviceTable) -> jax.Array:
     return jnp.stack(
         [
             ~jnp.isfinite(image).all(),
-            skew > _SLACK * peak * max(1, rows**0.5 / 10),
+            skew > tolerance(rows, peak, 0),
             diagonal.min() < -_SLACK * peak,
             peak > diagonal.max() * (1 + _SLACK),
             negative,

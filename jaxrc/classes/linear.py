@@ -20,6 +20,7 @@ from jaxrc._keys import Words
 from jaxrc._numerics import common_unit, floor_pow2, root
 from jaxrc._pytree import is_traced, pytree, settle, static
 from jaxrc.classes.base import (
+    ROOM,
     FunctionClass,
     Modelled,
     Problem,
@@ -74,7 +75,7 @@ class Linear(FunctionClass):
     def bind(self, sample: Sample) -> Problem:
         self.weights.check_shape(_weight_shape(self.outputs, sample.columns))
         weights, radius = (self.weights.centred() if sample.centre else self.weights).unit()
-        table, unit = open_table(sample, sample.centre and weights.fixed_sum)
+        table, unit = open_table(sample, sample.centre and _offsets_cancel(weights, self.outputs))
         slope, intercept = radius * unit, nonnegative("intercept", self.intercept)
         if is_traced(intercept) or intercept:
             unit, slope, intercept = common_unit(slope, intercept)
@@ -116,7 +117,8 @@ class LinearSolver(Solver):
         return self.table.batch(size, self.outputs)
 
     def bounds(self, weights: Any, symmetrized: bool = False) -> dict[str, Scalar]:
-        squares, longest = self.table.squares(weights, self.weights.fixed_sum and not symmetrized)
+        centre = _offsets_cancel(self.weights, self.outputs) and not symmetrized
+        squares, longest = self.table.squares(weights, centre)
         rows, columns = self.table.shape
         lengths = jnp.broadcast_to(root(squares), _weight_shape(self.outputs, columns))
         found = self.weights.bounds(lengths, symmetrized)
@@ -149,6 +151,11 @@ class LinearSolver(Solver):
         return self.table.on_host
 
 
+def _offsets_cancel(weights: Set, outputs: int) -> bool:
+    """Whether a constant added to a row moves every function's score alike."""
+    return weights.fixed_sum and outputs == 1  # several outputs share the sum in any way they like
+
+
 def _weight_shape(outputs: int, columns: int) -> tuple[int, ...]:
     return (columns,) if outputs == 1 else (outputs, columns)
 
@@ -162,7 +169,10 @@ def _row_supports(outputs: int) -> Any:
             return lax.map(lambda unit: support(unit[:, None] * row[None]), jnp.eye(outputs)).max()
 
         sides = (weights.support_of_negative, weights.support)
-        return tuple(jax.vmap(functools.partial(largest, side))(rows) for side in sides)
+        # Terms of both signs can cancel, which leaves an error in proportion to their sizes.
+        cancels = not (weights.symmetric or weights.fixed_sum)
+        room = ROOM * jnp.finfo(rows.dtype).eps * jnp.abs(rows).sum(1) if cancels else 0
+        return tuple(jax.vmap(functools.partial(largest, side))(rows) + room for side in sides)
 
     return supports
 

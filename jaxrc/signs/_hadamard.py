@@ -102,7 +102,7 @@ class Hadamard(Independent):
         Where the factor is K the block is evaluated by one dense product, with the same signs.
         """
         depth = ceil_pow2(ceil_div(self.rows, self.size))
-        return min(self.size, _dense_size(), max(1, 2 * _dense_size() // depth))
+        return 1 if 2 * depth >= _dense_size() else min(self.size, _dense_size() // depth)
 
     def _layout(self, start: Any, runs: int) -> tuple[jax.Array, jax.Array]:
         """The slots of `runs` runs from `start`, and the row in each; both are flat."""

@@ -75,6 +75,19 @@ def test_the_complexity_is_that_of_a_class_that_holds_the_model():
     assert attained < found.certificate.complexity * found.margin < 4 * attained
 
 
+def test_a_rounded_gram_matrix_cannot_certify_random_labels():
+    gram = np.exp(-0.1 * cdist(X[:, :2], X[:, :2], "sqeuclidean")).round(4)
+    y = np.sign(normal(300, seed=5))
+    values, vectors = np.linalg.eigh(gram)
+    gains = 1 / values
+    parts = (vectors.T @ y) ** 2 * gains
+    gains[values < 0] *= (parts[values > 0].sum() / -parts[values < 0].sum()) ** 0.5
+    alpha = vectors @ (gains * (vectors.T @ y))  # fits the labels, and αᵀGα is 0
+    found = certify_margin(KernelModel(jaxrc.Kernel("precomputed"), alpha), gram, y)
+    assert found.error < 0.1
+    assert found.vacuous
+
+
 def test_the_grids_shares_add_up_to_one():
     total = _share(None, 4) + sum(_share(index, 4) for index in range(-40_000, 40_000))
     assert 0.999 < total <= 1

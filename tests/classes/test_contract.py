@@ -80,6 +80,16 @@ def test_a_shifted_table_keeps_its_digits():
     )
 
 
+def test_rounding_never_turns_a_bound_into_zero():
+    narrow = contract(losses.squared(), Linear(weights=jaxrc.sets.Box(1e6, 1e6 + 0.01)))
+    found = estimate(narrow, np.tile([1.0, -1.0], (40, 1)), np.zeros(40), key=0)
+    assert found.details["score_min"] <= -0.01 < 0.01 <= found.details["score_max"]
+    x = np.random.default_rng(0).random((40, 3), np.float32)
+    x[7] = [1e30, 2e30, 3e30]
+    with pytest.raises(ValueError, match="row 7"):
+        estimate(contract(losses.clip(0, 1), Finite()), x, key=0)
+
+
 @pytest.mark.parametrize(
     "loss", [losses.softmax_cross_entropy(), losses.multiclass_margin()], ids=str
 )

@@ -104,6 +104,14 @@ def test_a_box_follows_its_columns_through_the_tiles(small_tiles):
 
 
 @pytest.mark.parametrize("signs", ["exhaustive", "hadamard"])
+def test_a_simplex_over_several_outputs_keeps_the_rows_offsets(signs):
+    x, cls = X[:4] + 5, Linear(weights=Simplex(), outputs=2)
+    truth = np.einsum("kic,id->kcd", all_signs(8).reshape(-1, 4, 2), x).max((1, 2)).mean() / 4
+    assert_covers(jaxrc.estimate(cls, x, key=0, signs=signs), truth)
+    assert jaxrc.bounds.closed_forms(cls, x)["massart"] > truth
+
+
+@pytest.mark.parametrize("signs", ["exhaustive", "hadamard"])
 def test_each_output_has_its_own_signs(signs):
     x = X[:5]
     each = all_signs(10).reshape(-1, 5, 2)
