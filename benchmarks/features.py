@@ -228,7 +228,7 @@ def big_file() -> Rows:
         for place in ("disk", "cache"):
             found = []
             for command in (
-                ["cat", file.name],
+                ["dd", f"if={file.name}", "bs=1M", "status=none"],
                 [*JAXRC, "estimate", file.name, "--class", "linear"],
             ):
                 if place == "disk":

@@ -19,6 +19,7 @@ from jaxrc._errors import InputError
 from jaxrc._job import Job
 from jaxrc._keys import Key, Words, key_words, subkey
 from jaxrc._numerics import ceil_div, even_step
+from jaxrc._pinned import stamp
 from jaxrc._pytree import is_staging, is_traced, pytree, static
 from jaxrc._results import Estimate
 from jaxrc.classes.base import FunctionClass, check_class
@@ -147,15 +148,19 @@ def _average(
     if is_staging():
         raise InputError("population cannot go under jit: it compiles and batches its own work")
     try:
-        x, _ = _draw.eval_shape(draw, subkey(words, _DATA), n)
+        x, _ = jax.eval_shape(lambda: _draw(draw, jax.random.key(0), n))
     except TypeError as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"draw_sample must be written with jax.random: {cause}") from None
     if x.shape[:1] != (n,):
         raise InputError(f"draw_sample must give {n} rows, got shape {x.shape}")
+    # `jit` would not notice a change in anything that the sampler or the class's functions read.
+    program = stamp(functools.partial(_solver, n=n), cls, draw)
     step = even_step(samples, max(1, tile_elements() // max(x.size * 8, n * 256)))
     parts = [
-        _estimates(cls, draw, words, start + np.arange(step, dtype=np.int32), n, draws, signs)
+        _estimates(
+            cls, draw, words, start + np.arange(step, dtype=np.int32), n, draws, signs, program
+        )
         for start in range(0, samples, step)
     ]
     values = np.concatenate([part.value for part in parts], dtype=np.float64)[:samples]
@@ -172,7 +177,11 @@ def _average(
     )
 
 
-@functools.partial(jax.jit, static_argnums=2)
+def _solver(cls: FunctionClass, draw: Any, n: int) -> tuple[Any, ...]:
+    bound = bind(cls, *_draw(draw, jax.random.key(0), n), key=0, traced=True)
+    return bound.problem.solver, bound.problem.weights, bound.unit
+
+
 def _draw(draw: Any, key: jax.Array, n: int) -> tuple[Any, Any]:
     drawn = draw(key, n)
     x, y = drawn if isinstance(drawn, tuple) else (drawn, None)
@@ -182,7 +191,7 @@ def _draw(draw: Any, key: jax.Array, n: int) -> tuple[Any, Any]:
     return jnp.asarray(x), y
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5, 6))
+@functools.partial(jax.jit, static_argnums=(4, 5, 6, 7))
 def _estimates(
     cls: FunctionClass,
     draw: Any,
@@ -191,6 +200,7 @@ def _estimates(
     n: int,
     draws: int | None,
     signs: Scheme,
+    program: Any,
 ) -> Estimate:
     def one(index: jax.Array) -> Estimate:
         bound = bind(

@@ -87,7 +87,10 @@ def certificate(found: "jaxrc.Certificate | jaxrc.MarginCertificate | jaxrc.Mode
         del limits["rademacher"]
         bars = {
             name.replace("_", " "): mean | {"union bound's allowance": limit - mean["mean loss"]}
-            for name, limit in {"headline": found.risk_bound, **limits}.items()
+            for name, limit in {
+                f"headline, at δ = {found.method_delta:.3g}": found.risk_bound,
+                **limits,
+            }.items()
         }
         bars["Rademacher"], delta, what = (
             mean | found.rademacher.terms,

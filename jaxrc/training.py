@@ -33,6 +33,9 @@ def monitor(
         bias: The head's bias, if it has one.
         key, draws, mask: As for `estimate`.
     """
+    if jnp.shape(features)[-1] not in jnp.shape(weights):
+        shapes = f"{jnp.shape(weights)} cannot act on features of shape {jnp.shape(features)}"
+        raise InputError(f"weights of shape {shapes}")
     radius = _length(weights)
     intercept = 0.0 if bias is None else _length(bias)
     return estimate(

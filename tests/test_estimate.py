@@ -171,6 +171,13 @@ def test_frames_lists_and_integers_give_the_arrays_result():
     assert [jaxrc.run(Finite(), frame, key=0).columns for frame in frames] == [names, names]
 
 
+def test_series_serve_as_labels_and_masks():
+    cls, y, mask = jaxrc.contract(jaxrc.losses.squared(), Linear()), X[:, 0], X[:, 1] > 0
+    expected = estimate(cls, X[mask], y[mask], key=0).value
+    for series in (pd.Series, pl.Series):
+        assert_covers(estimate(cls, X, series(y), key=1, mask=series(mask), draws=1024), expected)
+
+
 def test_torch_tensors():
     torch = pytest.importorskip("torch")
     tensor = torch.tensor(X, requires_grad=True).to(torch.bfloat16)

@@ -51,8 +51,8 @@ class Sample:
         """`x`, which has to be an array."""
         if isinstance(self.x, Source):
             raise InputError(
-                "only Finite and Linear take a stream, a sparse table or sharded rows, and none of "
-                "them with a mask; pass x as a dense array"
+                "this needs x as a dense array: a stream, a sparse table or sharded rows work only "
+                "with Finite and Linear, and not with a mask, compose, sweep, subsample or margins"
             )
         return self.x
 
@@ -102,7 +102,8 @@ def _from_host(name: str, data: Any) -> np.ndarray:
     if hasattr(data, "detach"):  # a PyTorch tensor; NumPy has no bfloat16
         data = data.detach().cpu()
         data = data.float() if "bfloat16" in str(data.dtype) else data
-    for column, dtype in zip(column_names(data) or (), getattr(data, "dtypes", ()), strict=False):
+    names = column_names(data)
+    for column, dtype in zip(names, getattr(data, "dtypes", ()), strict=False) if names else ():
         # Frames turn dates into numbers without a word.
         if str(dtype).lower().startswith(("date", "time", "duration", "str", "categor", "period")):
             raise InputError(f"column {column!r} of {name} holds {dtype}, not numbers; drop it")

@@ -92,7 +92,8 @@ def _device_unit(x: jax.Array, centre: bool) -> jax.Array:
 
 
 def _centred(piece: np.ndarray) -> np.ndarray:
-    return np.subtract(piece, piece[:, :1], dtype="f" if piece.dtype == np.float32 else "d")
+    wide = np.longdouble if piece.dtype.kind in "iu" and piece.itemsize == 8 else np.float64
+    return np.subtract(piece, piece[:, :1], dtype=np.float32 if piece.dtype == np.float32 else wide)
 
 
 def _pieces(x: np.ndarray) -> Iterator[slice]:

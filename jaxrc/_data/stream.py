@@ -13,7 +13,7 @@ from jax import lax
 
 from jaxrc._checks import count
 from jaxrc._data.resident import DeviceTable
-from jaxrc._data.sample import as_array
+from jaxrc._data.sample import as_array, column_names
 from jaxrc._data.scaling import host_peak, host_rescale, unit_for, working_dtype
 from jaxrc._data.table import Measure, Shares, Source, Table, Visit, tile_width
 from jaxrc._device import accelerator_bytes, host_buffer, rows_in_tile, tile_elements
@@ -44,7 +44,8 @@ class Stream(Source):
         self.repeatable = not isinstance(chunks, Iterator)
         self._restart = chunks if callable(chunks) else lambda: chunks
         unread = iter(self._restart())
-        first = as_array("the stream", next(unread, []))
+        given: Any = next(unread, [])
+        first, self.columns = as_array("the stream", given), column_names(given)
         if first.ndim != 2:
             raise InputError(f"a chunk must have shape (rows, columns), got {first.shape}")
         self._unread: Iterator[Any] | None = itertools.chain([first], unread)
@@ -68,6 +69,8 @@ class Stream(Source):
         for chunk in unread or self._restart():
             if not len(chunk):
                 continue
+            if column_names(chunk) not in (None, self.columns):
+                raise InputError("a chunk's columns differ from the first chunk's in name or order")
             chunk = np.asarray(as_array("the stream", chunk))
             if chunk.shape[1:] != (columns,):
                 raise InputError(f"a chunk has shape {chunk.shape}, not {columns} columns")

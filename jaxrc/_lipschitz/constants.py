@@ -108,13 +108,14 @@ def lipschitz(fn: Callable[..., Any], interval: tuple[Any, Any], labels: Any = N
 
 def checked_ranges(lo: Any, hi: Any, labels: Any) -> tuple[Array, Array, Array]:
     """Arrays of shape (n,), with the ranges in float64 unless something is traced."""
+    # Under `grad` alone this leaves concrete arrays, which then take the concrete path.
+    lo, hi, labels = jax.tree.map(_without_gradient, (lo, hi, labels))
     if not is_traced(labels) and labels is not None:
         labels = np.asarray(labels)
         if labels.dtype.kind not in "biuf" or not np.isfinite(labels).all():
             raise InputError("labels must be finite numbers")
     if is_traced(lo, hi, labels):
         lo, hi = jnp.asarray(lo, float), jnp.asarray(hi, float)
-        lo, hi, labels = jax.tree.map(_without_gradient, (lo, hi, labels))
     else:
         lo, hi = np.asarray(lo, np.float64), np.asarray(hi, np.float64)
     shapes = [array.shape for array in (lo, hi, labels) if array is not None]

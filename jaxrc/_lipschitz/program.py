@@ -63,6 +63,17 @@ def _on_host() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def tracing_a_loss() -> Iterator[None]:
+    """Refuse a loss that JAX cannot trace."""
+    try:
+        yield
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise InputError(
+            "JAX cannot trace the loss: write it with jax.numpy, and jnp.where in place of `if`"
+        ) from error
+
+
 class Enclosure(NamedTuple):
     """What holds on each cell, over all paths."""
 
@@ -90,13 +101,8 @@ class Program:
                 )
             return value.reshape(()).astype(float)
 
-        try:
-            with _on_host():
-                self._jaxpr = jax.make_jaxpr(scalar)(np.float64(0), self._label_dtype(0))
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-            raise InputError(
-                "JAX cannot trace the loss: write it with jax.numpy, and jnp.where in place of `if`"
-            ) from error
+        with tracing_a_loss(), _on_host():
+            self._jaxpr = jax.make_jaxpr(scalar)(np.float64(0), self._label_dtype(0))
         if is_traced(self._jaxpr.consts):
             raise TracedFunctionError(
                 "the function depends on a traced value, so nothing can be proved about it: close "

@@ -59,7 +59,8 @@ class Composed(FunctionClass):
         labels = None if sample.y is None else jnp.asarray(sample.y)
         unit = in_dtype("the scores", unit, dtype)
         x = (inner.x, labels)
-        model = _Losses(x, inner.sets, inner.anchor, inner.on(None), unit, self.loss, 1.0)
+        loss = _pinned(self.loss, scores.shape[1], labels)
+        model = _Losses(x, inner.sets, inner.anchor, inner.on(None), unit, loss, 1.0)
         model, size = normalised(model)
         # A loss may be finite at NaN, which would hide a bad traced input.
         return Modelled(model, size + 0 * unit if sample.traced else size, ascent)
@@ -111,6 +112,11 @@ def _losses(loss: Loss, scores: jax.Array, labels: Any) -> jax.Array:
     return values.astype(jnp.result_type(values, scores, float))
 
 
+def _pinned(loss: Loss, width: int, labels: Any) -> Loss:
+    score = np.zeros(width if loss.is_vector else (), np.float32)
+    return loss.pinned(score, None if labels is None else labels[0])
+
+
 def _is_finite(cls: FunctionClass) -> bool:
     return _is_finite(cls.inner) if isinstance(cls, Composed | Symmetrized) else cls == Finite()
 
@@ -135,6 +141,7 @@ def _values(cls: FunctionClass, sample: Sample, vector: bool = False) -> Any:
 def _table_of_losses(loss: Loss, scores: Any, sample: Sample) -> Any:
     labels = sample.y
     loss.check_labels(labels, scores.shape[-1] if loss.is_vector else None)
+    loss = _pinned(loss, scores.shape[-1], labels)
     if sample.traced:
         scores = jnp.asarray(scores, jnp.promote_types(scores.dtype, jnp.float32))
         return _losses(loss, scores, labels) + 0 * jnp.sum(0 * scores)

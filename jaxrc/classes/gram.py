@@ -19,6 +19,7 @@ from jaxrc._data.resident import DeviceTable, load
 from jaxrc._data.scaling import host_peak
 from jaxrc._errors import InputError
 from jaxrc._numerics import matmul
+from jaxrc._pinned import Pinned, stamp
 from jaxrc._pytree import is_traced, pytree, static
 from jaxrc.classes.gram_checks import check_gram
 
@@ -148,6 +149,9 @@ def from_function(function: Callable[..., jax.Array], x: Any) -> tuple[GramMatri
     table, unit = load(x)
     x = table.dense() * unit
     of_tables = _takes_tables(function, x)
+    function = Pinned(
+        function, stamp(functools.partial(_evaluate, function, of_tables), x[:1], x[:1])
+    )
     diagonal, some = _survey(function, of_tables, x)
     peak = lax.stop_gradient(jnp.abs(diagonal).max())
     peak = jnp.where(jnp.isfinite(diagonal).all() & (diagonal >= 0).all(), peak, jnp.nan)

@@ -16,6 +16,7 @@ from jaxrc._data.resident import load
 from jaxrc._data.sample import Sample
 from jaxrc._data.scaling import device_unit, host_peak, working_dtype
 from jaxrc._errors import InputError
+from jaxrc._pinned import Pinned, stamp
 from jaxrc._pytree import pytree, settle, static
 from jaxrc.classes.ascent import ascent_problem, check_ascent, in_dtype, normalised
 from jaxrc.classes.base import FunctionClass, Modelled, Problem
@@ -86,6 +87,8 @@ class Parametric(FunctionClass):
         box = _BlackBox(
             x, sets, (), layout, centres, scales, arrays, 1.0, None, others, tree, self.apply
         )
+        program = stamp(lambda box: self.apply(box.params, box.x), box)
+        box = dataclasses.replace(box, apply=Pinned(self.apply, program))
         anchor, flips = _inspect(lax.stop_gradient(box))
         box, unit = normalised(dataclasses.replace(box, anchor=anchor, flips=flips))
         if sample.traced:  # a bad radius is NaN, even where the scores do not show it

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import difflib
+import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
@@ -36,6 +37,8 @@ class Settings:
 
 def add_flags(parser: argparse.ArgumentParser, command: str) -> None:
     """One flag for each setting. Values stay text until the schema converts them."""
+    # Before Python 3.14, argparse takes -1e-3 for a flag.
+    parser._negative_number_matcher = re.compile(r"-\.?\d")
     parser.add_argument("--config", metavar="FILE", help="A TOML file. Flags override it.")
     for group in COMMANDS[command][1]:
         section = parser.add_argument_group((group.__doc__ or "").split(".")[0].lower())

@@ -14,8 +14,9 @@ import numpy as np
 from jaxrc._errors import InputError
 from jaxrc._lipschitz.constants import Constants, checked_ranges, is_range, per_example
 from jaxrc._lipschitz.interval import Array
-from jaxrc._lipschitz.program import label_use
+from jaxrc._lipschitz.program import label_use, tracing_a_loss
 from jaxrc._lipschitz.table import outward
+from jaxrc._pinned import Pinned, stamp
 from jaxrc._pytree import is_traced, pytree, static
 from jaxrc.losses._step import MARGIN, Step, valid_labels
 
@@ -67,6 +68,8 @@ class Loss:
         name, module = getattr(fn, "__name__", "function"), getattr(fn, "__module__", None) or ""
         if module.startswith("jaxrc.losses"):
             raise InputError(f"losses.{name} makes a loss: call it, as in losses.{name}()")
+        if module.startswith("optax.") and "softmax" in name:
+            raise InputError(f"{name} takes a vector of scores: use losses.softmax_cross_entropy()")
         steps: tuple[Step, ...] = (Step(fn, label=label_use(fn), declared=lipschitz),)
         if module.startswith("optax.") and name in _OPTAX_MARGIN_LOSSES:
             steps = (MARGIN, Step(_OfMargin(fn), declared=lipschitz))
@@ -121,6 +124,13 @@ class Loss:
         score, label = jnp.broadcast_to(score, shape + core), jnp.broadcast_to(label, shape)
         value = jnp.vectorize(partial(_apply, self.steps), signature=signature)(score, label)
         return value * jnp.where(valid, 1.0, jnp.nan) if is_traced(valid) else value
+
+    def pinned(self, score: Any, label: Any) -> "Loss":
+        """This loss, such that `jit` compiles it again if it no longer does the same on these."""
+        with tracing_a_loss():
+            program = stamp(Loss.__call__, self, score, label)
+        *earlier, last = self.steps
+        return chain(self.name, *earlier, replace(last, fn=Pinned(last.fn, program)))
 
     def scalar_form(self, labels: Any) -> tuple[Callable[[Any, Any], Any], Any]:
         """The function and the labels that `lipschitz` examines. Binary labels may be left out."""

@@ -27,7 +27,10 @@ def parquet_source(path: str, chunk_cells: int) -> Source:
             )
         )
     names, height = [row[0] for row in schema], size[0][0]
-    declared = json.loads(pandas[0][0]).get("index_columns", []) if pandas else []
+    about = json.loads(pandas[0][0]) if pandas else {}
+    # pandas stores a period, such as a month, as a plain integer.
+    periods = [c["field_name"] for c in about.get("columns", ()) if "period" in c["numpy_type"]]
+    declared = [*about.get("index_columns", ()), *periods]
     index = tuple(j for j, name in enumerate(names) if name in declared)
     # Columns go by position, so that no name enters the query.
     casts = ", ".join(

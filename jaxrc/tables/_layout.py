@@ -88,6 +88,12 @@ def find_layout(head: list[str], skipped: int, options: TableOptions) -> Layout:
     top.check_titles(titles, header is not None or options.header == "no", skipped)
 
     names = None if header is None else top.names(header)
+    leading = [cells[0] for _, cells in rows[first:]]
+    if names and not (names[0] or leading[0] or options.rows) and all(leading[1:]) and leading[1:]:
+        raise InputError(
+            f"Line {rows[first][0]} has no row label, so it may be a second line of column names. "
+            "Pass --rows 2- to leave it out, or --rows 1- if it is data."
+        )
     above = rows[first][0] - skipped - 2
     if header is None and options.header != "no" and above >= 0 and is_comment(head[above]):
         _, cells = next(split([head[above][1:].lstrip(" ")], separator, 0))

@@ -43,6 +43,8 @@ def text_source(path: str, zipped: bool, options: TableOptions) -> Source:
             rows = split(chain(body, lines), layout.separator, layout.start - 1)
             columns, blank = _read_rows(rows, layout, wanted.start + 1, last_row)
 
+    if layout.names and not options.rows:
+        _check_repeated_names(layout.names, columns)
     notes = list(layout.notes)
     if options.lines:
         notes.insert(0, f"lines {options.lines}")
@@ -89,6 +91,21 @@ def _read_in_bulk(
     for column in columns[1:]:
         blank = blank[_is_empty(column[blank])]
     return columns if np.array_equal(ours, theirs, equal_nan=True) and not blank.size else None
+
+
+def _check_repeated_names(names: list[str], columns: list[np.ndarray]) -> None:
+    """Names that are numbers, as pandas makes them, pass for data where a table was appended."""
+    pairs = [(parse(n), c) for n, c in zip(names, columns, strict=True) if n and c.dtype == float]
+    if len(pairs) < 2 or not all(is_number(name) for name, _ in pairs):
+        return
+    rows = np.flatnonzero(pairs[0][1] == pairs[0][0])
+    for name, column in pairs[1:]:
+        rows = rows[column[rows] == name]
+    if rows.size and any(column[0] != np.rint(column[0]) for _, column in pairs):
+        raise InputError(
+            f"Row {rows[0] + 1} repeats the column names, so a second table may start there. Pass "
+            f"--rows 1-{rows[0]} for the rows above it, or --rows 1- if it is data."
+        )
 
 
 def _is_empty(column: np.ndarray) -> np.ndarray:

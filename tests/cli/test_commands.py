@@ -46,7 +46,7 @@ def cli(capsys):
         ("", Finite()),
         ("--symmetrize", jaxrc.symmetrize(Finite())),
         ("--class linear --radius 2 --norm inf --intercept 1", Linear(2.0, np.inf, 1.0)),
-        ("--class linear --box -1 2", Linear(weights=jaxrc.sets.Box(-1, 2))),
+        ("--class linear --box -1e-1 2", Linear(weights=jaxrc.sets.Box(-0.1, 2))),
         ("--class linear --norm simplex", Finite()),
         ("--class kernel --gamma 0.5", Kernel(gamma=0.5)),
         (

@@ -4,6 +4,7 @@ import tracemalloc
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 
@@ -14,6 +15,7 @@ from tests.oracles import normal
 X = np.where(normal(701, 70, seed=1) > 1, normal(701, 70), 0) * 1e100
 X[:50] = 0
 Y = np.sign(normal(701))
+FRAME = pd.DataFrame(X)
 CLASSES = {
     "finite": Finite(),
     "l2": Linear(intercept=1e100),
@@ -89,6 +91,7 @@ def spoiled(value):
         (lambda: Stream([X], 702), "ended after 701"),
         (lambda: Stream([X], 700), "more than the 700"),
         (lambda: Stream([X, X[:, :3]], 1402), "70 columns"),
+        (lambda: Stream([FRAME, FRAME.iloc[:, ::-1]], 1402), "name or order"),
         (lambda: Stream([], 5), "empty"),
         (lambda: Stream(X, 701), r"shape \(rows, columns\)"),
         (lambda: SOURCES["list"](spoiled(np.nan)), "NaN at row 80, column 1"),

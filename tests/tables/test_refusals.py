@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from jaxrc._errors import InputError
+from jaxrc.tables import TableOptions, read_table
 
 MONTHLY = "192607,  2.96, -2.30\r\n192608,  2.64, -1.40\r\n192609,  0.36, -1.32\r\n"
 ANNUAL = "  1927, 29.47, -2.46\r\n  1928, 35.39,  4.20\r\n"
@@ -162,3 +163,17 @@ def test_control_characters_are_escaped(read):
     with pytest.raises(InputError) as error:
         read("a,\x1b]b\n1,2\n3,\x07\n", name="\x1b.csv")
     assert str(error.value).isprintable()
+
+
+@pytest.mark.parametrize(
+    ("text", "rows", "expected"),
+    [
+        (",r,r\n,5,10\n0,0.5,1.5\n1,2.5,0.1\n", "2-", [[0.5, 1.5], [2.5, 0.1]]),
+        ("0,1,2\n0.5,1.5,2.5\n0,1,2\n0.1,0.2,0.3\n", "1-1", [[0.5, 1.5, 2.5]]),
+    ],
+)
+def test_further_lines_of_numeric_names_are_not_data(tmp_path, text, rows, expected):
+    (path := tmp_path / "x.csv").write_text(text)
+    with pytest.raises(ValueError, match=f"--rows {rows} "):
+        read_table(str(path), TableOptions())
+    assert read_table(str(path), TableOptions(rows=[rows])).values.tolist() == expected
