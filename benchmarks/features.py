@@ -240,21 +240,27 @@ def big_file() -> Rows:
 
 
 def big_csv() -> Rows:
-    """A 500 MB CSV of 100 columns, beside DuckDB alone."""
+    """CSV files of 500 MB, beside DuckDB alone, which does not join the columns into a matrix."""
     import duckdb
 
     from jaxrc.tables import TableOptions, read_table
 
-    with tempfile.TemporaryDirectory() as folder:
-        path, names = Path(folder, "x.csv"), ",".join(f"c{j}" for j in range(100))
-        np.savetxt(path, normal(10_000, 100), "%.6f", ",")
-        path.write_text(f"{names}\n{path.read_text() * 53}")
-        ours, theirs = seconds(
-            lambda: read_table(str(path), TableOptions()).summary,
-            lambda: len(duckdb.read_csv(str(path)).fetchnumpy()),
-            repeats=3,
-        )
-    yield "500 MB CSV / DuckDB", ours / theirs, 1.5
+    dates = "DATE '1900-01-01' + (i // 50)::INT AS date, "
+    for title, labels, columns, rows in [
+        ("100 columns", "", 100, 533_000),
+        ("dates and 10", dates, 10, 4_800_000),
+    ]:
+        with tempfile.TemporaryDirectory() as folder:
+            numbers = ", ".join(f"round(2 * random() - 1, 6) AS c{j}" for j in range(columns))
+            duckdb.sql(f"SELECT {labels}{numbers} FROM range({rows}) t(i)").to_csv(
+                path := f"{folder}/x.csv"
+            )
+            ours, theirs = seconds(
+                lambda: read_table(path, TableOptions()).summary,
+                lambda: len(duckdb.read_csv(path).fetchnumpy()),
+                repeats=7,
+            )
+        yield f"500 MB CSV, {title} / DuckDB", ours / theirs, 1.5
 
 
 USUAL = ("million", "proof", "penalty", "scaling", "others", "start", "billion", "big_kernel")

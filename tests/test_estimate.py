@@ -107,6 +107,14 @@ def test_the_control_variate_adds_no_bias_where_it_gains_most():
     assert_covers(found, truth)
 
 
+def test_independent_signs_gain_from_a_fitted_control_without_bias():
+    x = normal(14, 6) + 2
+    exact, found = (estimate(Linear(norm=1), x, key=0, signs=s) for s in ("exhaustive", "iid"))
+    spread = np.abs(np.sign(normal(4000, 14)) @ x).max(1).std() / 14
+    assert found.stderr < spread / math.sqrt(found.draws) / 2
+    assert_covers(found, exact.value)
+
+
 def with_value(value):
     x = normal(5000, 2)  # the CPU's max drops NaN from large arrays
     x[4321, 1] = value

@@ -87,7 +87,7 @@ class Source(abc.ABC):
 
 def tile_width(signs: Signs, columns: int, split: bool) -> int:
     """The columns in one tile of signed sums."""
-    most = max(32, tile_elements() // (signs.size * signs.lanes * (2 if signs.size == 1 else 1)))
+    most = max(32, tile_elements() // (signs.size * signs.lanes * (4 if signs.size == 1 else 1)))
     return even_step(columns, most, 16) if split else columns
 
 

@@ -178,13 +178,14 @@ def _row_supports(outputs: int) -> Any:
 
 
 def _supports(weights: Set, signs: Signs, shares: Shares, column: Any) -> tuple[jax.Array, ...]:
-    """The support at ± the signed sums of one tile of columns, and the tile's sum of squares."""
+    """The support at ± one tile of signed sums, their sum of squares, and that sum's mean."""
     sums = signs.unfold(shares.sums)
     width = sums.shape[-1]
     sums = sums.reshape(-1, *_weight_shape(signs.outputs, width))
     weights = weights.columns(column, width)
-    both = (jax.vmap(support)(sums) for support in (weights.support, weights.support_of_negative))
-    return *(side.reshape(signs.size, signs.blocks) for side in both), shares.energy
+    measures = (weights.support, weights.support_of_negative, lambda z: jnp.sum(z * z))
+    found = (jax.vmap(measure)(sums).reshape(signs.size, signs.blocks) for measure in measures)
+    return *found, signs.outputs * shares.energy
 
 
 @functools.partial(jax.jit, inline=True)
@@ -194,17 +195,22 @@ def _combine(
     signs: Signs,
     plus: jax.Array,
     minus: jax.Array,
+    squares: jax.Array,
     energy: jax.Array,
 ) -> Suprema:
     """Join the tiles of columns, and add the intercept's part."""
     join = weights.join if weights.join and len(plus) > 1 else lambda tiles: tiles[0]
     plus = join(plus)
     minus = plus if weights.symmetric else join(minus)
-    control = root_control(plus**2, signs.outputs * energy.sum()) if weights.euclidean else None
+    control = covariate = None
+    if weights.euclidean:
+        control = root_control(plus**2, energy.sum())
+    elif signs.size == 1:  # beside a dense product it costs nothing, and there are draws to fit it
+        covariate = root_control(squares.sum(0), energy.sum())
     if mix is None:
-        return Suprema(plus, minus, control)
+        return Suprema(plus, minus, control, covariate=covariate)
     ones = DeviceTable(jnp.ones((signs.rows, 1), plus.dtype), dtype=plus.dtype)
-    (bias,), _, _ = ones.measure(signs, functools.partial(_supports, Ball(1, jnp.inf)), False)
+    (bias,), *_ = ones.measure(signs, functools.partial(_supports, Ball(1, jnp.inf)), False)
     slope, intercept = mix
     plus, minus = (slope * side + intercept * bias for side in (plus, minus))
-    return Suprema(plus, minus, None if control is None else slope * control)
+    return Suprema(plus, minus, None if control is None else slope * control, covariate=covariate)
