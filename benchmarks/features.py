@@ -207,6 +207,12 @@ def billion() -> Rows:
     yield "a billion draws, GB", peak, 1
 
 
+def many_networks() -> Rows:
+    """100,000 draws of a two-layer network on 1,024 digits."""
+    options = ["--rows", "1-1024", "--class", "mlp", "--draws", "100000"]
+    yield "100,000 draws of an MLP, GB", watch([*JAXRC, "estimate", *DIGITS, *options])[1], 2
+
+
 def big_kernel() -> Rows:
     """An RBF class on 50,000 × 32."""
     with tempfile.TemporaryDirectory() as folder:
@@ -263,7 +269,17 @@ def big_csv() -> Rows:
         yield f"500 MB CSV, {title} / DuckDB", ours / theirs, 1.5
 
 
-USUAL = ("million", "proof", "penalty", "scaling", "others", "start", "billion", "big_kernel")
+USUAL = (
+    "million",
+    "proof",
+    "penalty",
+    "scaling",
+    "others",
+    "start",
+    "billion",
+    "many_networks",
+    "big_kernel",
+)
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or USUAL:

@@ -155,6 +155,7 @@ def test_bad_tables_are_refused(cls, x, message):
         (lambda: Linear(norm=0.5), "at least 1"),
         (lambda: Linear(intercept=np.inf), "intercept"),
         (lambda: Linear(2.0, weights=Box(0, 1)), "not both"),
+        (lambda: estimate(Linear(outputs=10**6), X, key=0), "32,768 outputs"),
         (lambda: estimate(Linear, X, key=0), "expected a function class"),
         (lambda: estimate(Linear(weights=Box(0, [1, 2])), X, key=0), "shape"),
         (lambda: estimate(Linear(1e200), X * 1e200, key=0), "overflows"),

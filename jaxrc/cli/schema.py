@@ -164,7 +164,7 @@ class Sweeping(Group, frozen=True, kw_only=True):
 class Benching(Group, frozen=True, kw_only=True):
     """bench"""
 
-    quick: Annotated[bool, Meta(description="Run a small suite, in under 30 seconds.")] = False
+    quick: Annotated[bool, Meta(description="Without --config: a suite of under 30 s.")] = False
     backends: Annotated[
         list[Literal["cpu", "gpu"]], Meta(description="Where to run. The default is cpu,gpu.")
     ] = msgspec.field(default_factory=lambda: ["cpu", "gpu"])

@@ -22,6 +22,7 @@ MIN_BLOCKS = 32  # fewer blocks would give an unreliable error bar
 MAX_BLOCK = 2**15  # draws in a Hadamard block
 MAX_BLOCKS = 2_000_000_000  # indices are int32
 MAX_SIGNS = 2_000_000_000
+MAX_OUTPUTS = 32_768
 MAX_ENUMERATED = 30
 
 
@@ -76,6 +77,8 @@ def choose_plan(
         raise InputError(f"block_rows cannot exceed the {rows:,} rows, got {block_rows:,}")
     groups = ceil_div(rows, block_rows)
     signs = groups * outputs
+    if outputs > MAX_OUTPUTS:
+        raise InputError(f"a class is limited to {MAX_OUTPUTS:,} outputs, got {outputs:,}")
     if signs > MAX_SIGNS:
         raise InputError(f"a draw would need {signs:,} signs; the limit is {MAX_SIGNS:,}")
     if scheme == "auto":
