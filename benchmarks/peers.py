@@ -33,7 +33,7 @@ def jax_rademacher(workload: Workload, x: np.ndarray, backend: str) -> Contender
     @jax.jit
     def supremum(sums: jax.Array) -> jax.Array:
         if workload.cls == "linear":
-            return jnp.linalg.norm(sums, dual(workload.norm), axis=1)
+            return jnp.linalg.norm(sums, dual(float(workload.norm)), axis=1)
         return jnp.sqrt(sums) if workload.cls == "kernel" else sums.max(1)
 
     def run(seed: int, draws: int) -> tuple[float, float]:
@@ -70,7 +70,7 @@ def torch_float32(
         sums = sum(signs(len(chunk), size) @ chunk for chunk in table.split(ROWS))
         if workload.cls == "finite":
             return sums.amax(1)
-        return torch.linalg.vector_norm(sums, dual(workload.norm), dim=1)
+        return torch.linalg.vector_norm(sums, dual(float(workload.norm)), dim=1)
 
     def run(seed: int, draws: int) -> tuple[float, float]:
         torch.manual_seed(seed)

@@ -47,7 +47,8 @@ class DeviceTable(Table):
         # Each batch reads the table again. That matters when buckets are full; when they are
         # nearly empty, fewer blocks leave room in the cache for wider tiles.
         least = min(32, max(8, 2 * ceil_pow2(ceil_div(rows, size))))
-        return floor_pow2(max(least, tile_elements() / 2 / size / max(columns, 32)) / outputs)
+        width = min(max(columns, 32), 256)
+        return floor_pow2(max(least, tile_elements() / 2 / size / width) / outputs)
 
     def shares(self, signs: Signs, column: Any, width: int, first_row: Any = 0) -> Shares:
         """The shares of a tile of columns, where `values` holds the rows from `first_row` on."""

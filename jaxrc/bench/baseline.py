@@ -46,7 +46,7 @@ def tuned_numpy(
             return (sums.max(1) - sums.min(1)) / 2 if reduced else sums.max(1)
         if workload.norm == 2:
             return root(np.einsum("ij,ij->i", sums, sums), energy)
-        return np.linalg.norm(sums, dual(workload.norm), axis=1)
+        return np.linalg.norm(sums, dual(float(workload.norm)), axis=1)
 
     squares = x.diagonal() if workload.cls == "kernel" else np.einsum("ij,ij->i", x, x)
     energy = float(squares.sum(dtype=np.float64))

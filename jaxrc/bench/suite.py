@@ -1,5 +1,6 @@
 """What a benchmark runs."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -31,12 +32,16 @@ class Workload(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     data: Literal["normal", "digits"] = "normal"
     rows: Positive
     columns: Positive = 64
-    norm: float = 2
+    norm: float | Literal["inf"] = 2
     hidden: tuple[Positive, ...] = ()
     draws: Positive
     signs: Literal["auto", "hadamard", "iid"] = "auto"
     interface: Literal["eager", "jit", "run"] = "eager"
     target: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.norm == math.inf:  # JSON has no such number
+            msgspec.structs.force_setattr(self, "norm", "inf")
 
     @property
     def by_ascent(self) -> bool:

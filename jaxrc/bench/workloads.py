@@ -54,7 +54,7 @@ def make_class(workload: Workload) -> FunctionClass:
         budgets = jaxrc.sets.PerLeaf(jaxrc.sets.Ball())
         return jaxrc.Parametric(relu_network, lambda key: list(map(jnp.zeros, shapes)), budgets)
     if workload.cls == "linear":
-        return jaxrc.Linear(norm=workload.norm)
+        return jaxrc.Linear(norm=float(workload.norm))
     return jaxrc.Finite() if workload.cls == "finite" else jaxrc.Kernel("precomputed")
 
 

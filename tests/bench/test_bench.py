@@ -17,7 +17,8 @@ seconds = 0.01
 peers = ["jaxrc.bench.baseline:tuned_numpy", "absent.module:peer"]
 [[workloads]]
 name = "tiny"
-class = "finite"
+class = "linear"
+norm = inf
 rows = 50
 columns = 4
 draws = 2048
