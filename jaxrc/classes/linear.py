@@ -205,7 +205,9 @@ def _combine(
     control = covariate = None
     if weights.euclidean:
         control = root_control(plus**2, energy.sum())
-    elif signs.size == 1:  # beside a dense product it costs nothing, and there are draws to fit it
+    elif signs.size == 1 and not weights.fixed_sum:
+        # Beside a dense product it costs nothing. With a fixed sum it would depend on whether the
+        # rows were centred, and so on how the table is stored.
         covariate = root_control(squares.sum(0), energy.sum())
     if mix is None:
         return Suprema(plus, minus, control, covariate=covariate)
