@@ -89,7 +89,8 @@ class Parametric(FunctionClass):
         )
         program = stamp(lambda box: self.apply(box.params, box.x), box)
         box = dataclasses.replace(box, apply=Pinned(self.apply, program))
-        anchor, flips = _inspect(lax.stop_gradient(box))
+        with jax.default_matmul_precision("highest"):
+            anchor, flips = _inspect(lax.stop_gradient(box))
         box, unit = normalised(dataclasses.replace(box, anchor=anchor, flips=flips))
         if sample.traced:  # a bad radius is NaN, even where the scores do not show it
             valid = valid + sum(jnp.sum(0 * scale) for scale in scales)
