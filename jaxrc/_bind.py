@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxrc._checks import Scalar
 from jaxrc._data.sample import Sample, as_array, as_labels, column_names
-from jaxrc._data.scaling import host_peak, working_dtype
+from jaxrc._data.scaling import float64_if, host_peak, working_dtype
 from jaxrc._data.table import Source
 from jaxrc._device import keep_scratch_memory
 from jaxrc._errors import InputError
@@ -31,13 +31,17 @@ class Bound:
 
     def precision(self) -> contextlib.AbstractContextManager[Any]:
         """The context in which the solver has to run."""
-        return _precision(self.float64)
+        return float64_if(self.float64)
 
     @property
     def epsilon(self) -> float:
         """The machine epsilon of the solver's arithmetic."""
         with self.precision():
             return float(np.finfo(working_dtype(self.sample.x.dtype)).eps)
+
+    def rounding(self, value: Any) -> Any:
+        """The allowance for floating-point error in a result of this size."""
+        return 4 * self.epsilon * abs(value)
 
     def closed_forms(self) -> dict[str, Scalar]:
         """Upper bounds on the mean of the suprema that take no draws, by name."""
@@ -105,17 +109,12 @@ def bind(
     sample = dataclasses.replace(sample, traced=True) if traced else sample
     wide = sample.x.dtype.itemsize >= 8 and not (sample.traced or isinstance(sample.x, Source))
     float64 = wide and cls.wants_float64(1 if single else sample.rows)
-    with _precision(float64):
+    with float64_if(float64):
         problem = cls.bind(sample)
-    rows = sample.rows
+    rows, weights = sample.rows, problem.weights
     if mask is not None:
-        weights = mask * (np.float32(1) if problem.weights is None else problem.weights)
-        problem = dataclasses.replace(problem, weights=weights)
+        weights = mask * (np.float32(1) if weights is None else weights)
         rows = mask.sum() if is_traced(mask) else int(mask.sum())
-    with _precision(float64):
-        problem = dataclasses.replace(problem, weights=jax.device_put(problem.weights))
+    with float64_if(float64):
+        problem = dataclasses.replace(problem, weights=jax.device_put(weights))
     return Bound(problem, sample, problem.unit / rows, column_names(x), float64)
-
-
-def _precision(float64: bool) -> contextlib.AbstractContextManager[Any]:
-    return jax.enable_x64(True) if float64 else contextlib.nullcontext()

@@ -8,7 +8,7 @@ from jaxrc._errors import InputError
 from jaxrc._estimate import estimate
 from jaxrc._keys import Key
 from jaxrc._pytree import pytree
-from jaxrc._results import Estimate
+from jaxrc._results import FROM_ABOVE, Estimate
 from jaxrc.classes.base import FunctionClass, check_class
 from jaxrc.signs import Scheme
 
@@ -59,7 +59,7 @@ def upper_side(
         upper = estimate(cls.upper(), x, y, draws=_upper_draws(draws), **options)
     except InputError as error:  # the data has passed already, so this is the lack of a proof
         return _unbounded(lower, str(error))
-    if upper.kind not in ("unbiased", "upper"):
+    if upper.kind not in FROM_ABOVE:
         upper = _unbounded(lower, "no upper bound is proved", *upper.notes)
     return upper
 

@@ -22,7 +22,6 @@ from jaxrc.classes.base import Solver, Suprema
 from jaxrc.signs import Plan, Scheme, choose_plan
 
 _CALL_SECONDS = 0.2  # Ctrl-C cannot interrupt a compiled loop, so each one is short
-_ROUNDING = 4  # the allowance for rounding, in machine epsilons of the value
 
 
 @pytree
@@ -203,7 +202,7 @@ class Job:
         scalar: Any = jnp.asarray if traced else float
         sqrt: Any = root if traced else math.sqrt
         mean, squares = scalar(moments.mean), scalar(moments.squares)
-        rounding = _ROUNDING * self.bound.epsilon * abs(mean)
+        rounding = self.bound.rounding(mean)
         if plan.scheme == "exhaustive":
             stderr = 0 * rounding
         elif blocks == 1:

@@ -13,7 +13,7 @@ from jax.tree_util import Partial
 
 from jaxrc._bind import bind, make_sample
 from jaxrc._checks import count
-from jaxrc._data.scaling import host_peak
+from jaxrc._data.scaling import float64_if, host_peak
 from jaxrc._device import tile_elements
 from jaxrc._errors import InputError
 from jaxrc._job import Job
@@ -21,7 +21,7 @@ from jaxrc._keys import Key, Words, key_words, subkey
 from jaxrc._numerics import ceil_div, even_step
 from jaxrc._pinned import stamp
 from jaxrc._pytree import is_staging, is_traced, pytree, static
-from jaxrc._results import Estimate
+from jaxrc._results import FROM_ABOVE, Estimate
 from jaxrc.classes.base import FunctionClass, check_class
 from jaxrc.signs import Scheme
 
@@ -47,12 +47,20 @@ class ExpectedGap:
     """E sup_f (risk − empirical risk) ≤ 2R, for a bounded loss class on samples of `n` examples.
 
     This bounds an average over samples. On one sample the gap can be larger, with no stated
-    probability: for that, use `jaxrc.certify`. `value` and `stderr` estimate 2R.
+    probability: for that, use `jaxrc.certify`.
     """
 
-    value: float
-    stderr: float
     population: PopulationEstimate
+
+    @property
+    def value(self) -> float:
+        """The estimate of 2R."""
+        return 2 * float(self.population.value)
+
+    @property
+    def stderr(self) -> float:
+        """Its standard error."""
+        return 2 * float(self.population.stderr)
 
     def __repr__(self) -> str:
         shown = " ± ".join(map(self.population.digits, (self.value, self.stderr)))
@@ -112,7 +120,7 @@ def subsample(
     x = np.asarray(sample.array)
     host_peak(x)
     # One data set is small enough to keep all its digits.
-    with jax.enable_x64(jax.config.jax_enable_x64 or x.dtype.itemsize >= 8):  # type: ignore[attr-defined]
+    with float64_if(x.dtype.itemsize >= 8):
         draw = Partial(_subset, cls, jnp.asarray(x), None if y is None else jnp.asarray(sample.y))
         found = _average(cls, draw, int(n), key, samples, draws, signs)
     note = f"subsampled from {sample.rows:,} fixed examples, whose own noise the error bar omits"
@@ -125,12 +133,12 @@ def symmetrization(found: PopulationEstimate) -> ExpectedGap:
         raise InputError(
             "symmetrization takes the result of jaxrc.population; for one sample, use jaxrc.certify"
         )
-    if found.kind not in ("unbiased", "upper"):
+    if found.kind not in FROM_ABOVE:
         raise InputError(
             f'a "{found.kind}" estimate is no upper bound: take jaxrc.population of a class '
             "with exact suprema, or of contract(loss, cls)"
         )
-    return ExpectedGap(2 * float(found.value), 2 * float(found.stderr), found)
+    return ExpectedGap(found)
 
 
 def _subset(cls: FunctionClass, x: jax.Array, y: Any, key: jax.Array, n: int) -> tuple[Any, Any]:

@@ -12,7 +12,7 @@ from jaxrc._errors import InputError
 from jaxrc._job import Job, Sampler
 from jaxrc._keys import Key
 from jaxrc._pytree import pytree, static
-from jaxrc._results import Kind, supported_digits
+from jaxrc._results import Kind, student, supported_digits
 from jaxrc.classes.base import FunctionClass
 from jaxrc.signs import Scheme
 
@@ -59,7 +59,7 @@ class Quantile:
     def stderr(self) -> float:
         """The standard error that the 95% `interval` implies; 0 after enumeration."""
         lo, hi = self.interval(0.95)
-        return 0.0 if self.signs == "exhaustive" else (hi - lo) / 2 / self._student(0.95)
+        return 0.0 if self.signs == "exhaustive" else (hi - lo) / 2 / student(0.95, self.blocks)
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """A confidence interval for the quantile. An end beyond all the draws is infinite.
@@ -68,7 +68,7 @@ class Quantile:
         interval however the draws inside a block depend on each other. The ends are the quantiles
         at the ends of that interval.
         """
-        reach = self._student(level)
+        reach = student(level, self.blocks)
         lo = hi = self.value
         if self.signs != "exhaustive":
             table = self.suprema.reshape(self.blocks, -1)
@@ -77,11 +77,6 @@ class Quantile:
             half = reach * spread / math.sqrt(self.blocks)
             lo, hi = (_at_share(self.suprema, self.level + way * half) for way in (-1, 1))
         return lo - self.rounding, hi + self.rounding
-
-    def _student(self, level: float) -> float:
-        from scipy.special import stdtrit  # slow to import
-
-        return float(stdtrit(max(self.blocks - 1, 1), (1 + probability("level", level)) / 2))
 
     def __float__(self) -> float:
         return self.value
@@ -145,7 +140,7 @@ def quantile(
     return Quantile(
         _at_share(found, level),
         found,
-        4 * bound.epsilon * peak,
+        bound.rounding(peak),
         level,
         kind,
         job.blocks,

@@ -12,6 +12,9 @@ from jaxrc._pytree import is_traced, pytree, static
 
 Kind: TypeAlias = Literal["unbiased", "upper", "lower", "heuristic"]
 
+FROM_ABOVE: tuple[Kind, ...] = ("unbiased", "upper")
+"""The kinds whose expectation is proved to be at least the complexity."""
+
 MEANINGS: dict[Kind, str] = {
     "unbiased": "each supremum is exact",
     "upper": "its expectation is proved to be at least the complexity",
@@ -54,10 +57,7 @@ class Estimate:
 
     def interval(self, level: float = 0.95) -> tuple[Scalar, Scalar]:
         """Student's t interval for the expectation of `value`, which is R only if unbiased."""
-        from scipy.special import stdtrit  # slow to import, and many callers never get here
-
-        tail = (1 + probability("level", level)) / 2
-        half = float(stdtrit(max(self.blocks - 1, 1), tail)) * self.stderr
+        half = student(level, self.blocks) * self.stderr
         if self.signs == "exhaustive":
             half = half + self.rounding
         return self.value - half, self.value + half
@@ -82,6 +82,13 @@ class Estimate:
         else:
             shown = self.plus_minus
         return f"{type(self).__name__}({shown}, {self.kind}, {self.draws:,} {self.signs} draws)"
+
+
+def student(level: float, blocks: int) -> float:
+    """The standard errors on each side of a t interval for the mean of `blocks` values."""
+    from scipy.special import stdtrit  # slow to import, and many callers never get here
+
+    return float(stdtrit(max(blocks - 1, 1), (1 + probability("level", level)) / 2))
 
 
 def supported_digits(number: float, error: float) -> str:

@@ -13,6 +13,7 @@ from jaxrc._checks import interval, one_of, probability
 from jaxrc._errors import InputError
 from jaxrc._job import Job
 from jaxrc._keys import Key
+from jaxrc._results import FROM_ABOVE
 from jaxrc.classes.base import FunctionClass, ScoreRange, check_class
 from jaxrc.classes.compose import Composed
 from jaxrc.classes.contract import Contracted
@@ -126,7 +127,7 @@ def _bind_losses(cls: FunctionClass, x: Any, y: Any, key: Key) -> Bound:
     bound = bind(cls, x, y, key=key)
     if bound.sample.traced:
         raise InputError("a certificate needs concrete inputs, so it cannot go under jit or grad")
-    if bound.problem.kind not in ("unbiased", "upper"):
+    if bound.problem.kind not in FROM_ABOVE:
         raise InputError(
             f'a "{bound.problem.kind}" estimate cannot back a certificate '
             f"({'; '.join(bound.problem.notes)}): use a loss whose constant jaxrc.lipschitz can "

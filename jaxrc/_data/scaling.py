@@ -3,6 +3,7 @@
 Scales are powers of two, which cost no precision.
 """
 
+import contextlib
 import functools
 import math
 from collections.abc import Iterator
@@ -19,6 +20,11 @@ from jaxrc._errors import InputError
 from jaxrc._numerics import map_pieces
 
 _CACHED = 2**17  # numbers in a piece that stays in cache between NumPy's passes over it
+
+
+def float64_if(wanted: bool) -> contextlib.AbstractContextManager[Any]:
+    """A context in which JAX keeps float64 if `wanted`, and otherwise the caller's setting."""
+    return jax.enable_x64(True) if wanted else contextlib.nullcontext()
 
 
 def working_dtype(dtype: Any) -> np.dtype:

@@ -123,12 +123,8 @@ class _Loop:
     """The blocks done so far. `state` is replaced whole, so Ctrl-C never finds it half changed."""
 
     def __init__(self, workers: Workers, stopping: Stopping, started: float) -> None:
-        self.workers, self.job, self.stopping, self.started = (
-            workers,
-            workers.job,
-            stopping,
-            started,
-        )
+        self.workers, self.job = workers, workers.job
+        self.stopping, self.started = stopping, started
         self.state: tuple[int, Totals | None] = (0, None)
         self.file: Checkpoint | None = None
         self.saved = started

@@ -1,6 +1,5 @@
 """The loss class itself."""
 
-import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 from jaxrc._ascent import Model, Point
 from jaxrc._checks import Scalar
 from jaxrc._data.sample import Sample
-from jaxrc._data.scaling import host_peak
+from jaxrc._data.scaling import float64_if, host_peak
 from jaxrc._device import rows_in_tile
 from jaxrc._errors import InputError
 from jaxrc._pytree import pytree
@@ -149,7 +148,7 @@ def _table_of_losses(loss: Loss, scores: Any, sample: Sample) -> Any:
     host_peak(scores)
     wide = scores.dtype.itemsize >= 8
     step = rows_in_tile(scores)
-    with jax.enable_x64(True) if wide else contextlib.nullcontext():
+    with float64_if(wide):
         pieces = (slice(start, start + step) for start in range(0, len(scores), step))
         values = np.concatenate(
             [

@@ -14,6 +14,7 @@ from jaxrc._data.scaling import working_dtype
 from jaxrc._errors import InputError
 from jaxrc._lipschitz import Constants
 from jaxrc._pytree import is_traced, pytree, static
+from jaxrc._results import FROM_ABOVE
 from jaxrc.classes.base import FunctionClass, Modelled, Problem, ScoreRange, check_class
 from jaxrc.classes.compose import Composed, compose
 from jaxrc.losses import Loss, as_loss
@@ -72,7 +73,7 @@ class Contracted(FunctionClass):
             problem,
             unit=problem.unit * largest * (2**0.5 if classes else 1),
             scores=lambda: ScoreRange(found.lo, found.hi, "proved" if proved else "sampled"),
-            kind="upper" if proved and problem.kind in ("unbiased", "upper") else "heuristic",
+            kind="upper" if proved and problem.kind in FROM_ABOVE else "heuristic",
             weights=weights if problem.weights is None else weights * problem.weights,
             details=problem.details | _figures(scores, found, largest),
             notes=(*problem.notes, *self._evidence(problem, scores, found)),
