@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from jaxrc._bind import bind
-from jaxrc._checks import Scalar
+from jaxrc._core.types import Scalar
+from jaxrc._engine.bind import bind
+from jaxrc.classes._exact.finite import Finite
+from jaxrc.classes._exact.kernel import Kernel
+from jaxrc.classes._exact.linear import Linear
+from jaxrc.classes._transforms.symmetrize import symmetrize
 from jaxrc.classes.base import FunctionClass
-from jaxrc.classes.finite import Finite
-from jaxrc.classes.kernel import Kernel
-from jaxrc.classes.linear import Linear
-from jaxrc.classes.symmetrize import symmetrize
 
 __all__ = ["closed_forms", "jensen", "kernel_trace", "massart", "max_norm"]
 

@@ -15,20 +15,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrc._bind import make_sample
-from jaxrc._checks import one_of
+from jaxrc._core.checks import one_of
+from jaxrc._core.device import tile_elements
+from jaxrc._core.errors import InputError
+from jaxrc._core.numerics import ceil_div, even_step, matmul
 from jaxrc._data.sample import as_array
 from jaxrc._data.scaling import host_peak, unit_for
 from jaxrc._data.stream import Stream
-from jaxrc._device import tile_elements
-from jaxrc._errors import InputError
-from jaxrc._numerics import ceil_div, even_step, matmul
+from jaxrc._engine.bind import make_sample
+from jaxrc.classes._exact.gram_checks import NOT_PSD, tolerance
+from jaxrc.classes._exact.kernel import Kernel
+from jaxrc.classes._exact.linear import Linear
+from jaxrc.classes._networks.mlp import MLP
+from jaxrc.classes._networks.network import ACTIVATIONS
 from jaxrc.classes.base import FunctionClass
-from jaxrc.classes.gram_checks import NOT_PSD, tolerance
-from jaxrc.classes.kernel import Kernel
-from jaxrc.classes.linear import Linear
-from jaxrc.classes.mlp import MLP
-from jaxrc.classes.network import ACTIVATIONS
 
 __all__ = ["Classifier", "KernelModel", "LinearModel", "MLPModel"]
 

@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import jaxrc
-from jaxrc._errors import InputError
-from jaxrc._results import Estimate, rounded_up
-from jaxrc._text import printable
+from jaxrc._core.errors import InputError
+from jaxrc._core.results import Estimate, rounded_up
+from jaxrc._core.text import printable
 
 if TYPE_CHECKING:
     from jaxrc.bench.report import Report

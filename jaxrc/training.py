@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrc._checks import Scalar
-from jaxrc._errors import InputError
-from jaxrc._estimate import estimate
-from jaxrc._keys import Key
-from jaxrc._numerics import norm
-from jaxrc._results import Estimate
-from jaxrc.classes.linear import Linear
+from jaxrc._core.errors import InputError
+from jaxrc._core.keys import Key
+from jaxrc._core.numerics import norm
+from jaxrc._core.results import Estimate
+from jaxrc._core.types import Scalar
+from jaxrc._engine.estimate import estimate
+from jaxrc.classes._exact.linear import Linear
 from jaxrc.sets import Layout
 
 __all__ = ["keep_inside", "monitor", "penalty"]

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 from jax.experimental import topologies
 
-import jaxrc._device
+import jaxrc._core.device
 
 MEMORY = 84_942_979_072
 SCRATCH_LIMIT = MEMORY / 8
@@ -36,7 +36,7 @@ device_description_str: "NVIDIA H100 80GB HBM3"
 """
 
 # Before the engine is imported, so that it sizes its batches for the card.
-jaxrc._device.accelerator_bytes = lambda: MEMORY * 3 // 4
+jaxrc._core.device.accelerator_bytes = lambda: MEMORY * 3 // 4
 
 
 def cases() -> dict[str, tuple[Any, tuple[int, int], dict[str, Any]]]:

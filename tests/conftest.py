@@ -3,8 +3,8 @@ import sys
 import jax
 import pytest
 
-import jaxrc._bind
-import jaxrc._job  # noqa: F401
+import jaxrc._engine.bind
+import jaxrc._engine.job  # noqa: F401
 
 
 @pytest.fixture

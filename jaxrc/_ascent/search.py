@@ -11,10 +11,10 @@ from jax import lax
 
 from jaxrc._ascent.model import Model, Point
 from jaxrc._ascent.step import support_steps
-from jaxrc._checks import count
-from jaxrc._errors import InputError
-from jaxrc._numerics import floor_pow2
-from jaxrc._pytree import settle
+from jaxrc._core.checks import count
+from jaxrc._core.errors import InputError
+from jaxrc._core.numerics import floor_pow2
+from jaxrc._core.pytree import settle
 
 Objective: TypeAlias = Callable[[Point, Any], jax.Array]
 """A function of a point and a variant."""

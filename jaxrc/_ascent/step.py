@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 
-from jaxrc._checks import Scalar, count, nonnegative
-from jaxrc._errors import InputError
+from jaxrc._core.checks import count, nonnegative
+from jaxrc._core.errors import InputError
+from jaxrc._core.types import Scalar
 from jaxrc.sets import Layout, Set
 
 if TYPE_CHECKING:

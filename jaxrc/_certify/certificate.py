@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from jaxrc._results import rounded_up
+from jaxrc._core.results import rounded_up
 
 ASSUMPTIONS = (
     "the examples are independent and identically distributed",

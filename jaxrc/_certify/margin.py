@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxrc._bind import bind, make_sample
 from jaxrc._certify import inequalities
 from jaxrc._certify.certificate import ASSUMPTIONS, Certificate
 from jaxrc._certify.inequalities import INEQUALITIES, Inequality
 from jaxrc._certify.uniform import closed_form
-from jaxrc._checks import nonnegative, one_of, probability
-from jaxrc._errors import InputError
-from jaxrc._results import rounded_up
-from jaxrc.classes.finite import Finite
+from jaxrc._core.checks import nonnegative, one_of, probability
+from jaxrc._core.errors import InputError
+from jaxrc._core.results import rounded_up
+from jaxrc._engine.bind import bind, make_sample
+from jaxrc.classes._exact.finite import Finite
 from jaxrc.fitted import Classifier
 from jaxrc.losses import margin as binary_margin
 from jaxrc.losses import multiclass_margin

@@ -9,14 +9,14 @@ from jaxrc._certify import inequalities
 from jaxrc._certify.certificate import Certificate
 from jaxrc._certify.inequalities import Inequality
 from jaxrc._certify.uniform import certify
-from jaxrc._checks import one_of
+from jaxrc._core.checks import one_of
+from jaxrc._core.errors import InputError
+from jaxrc._core.keys import Key
+from jaxrc._core.results import rounded_up
 from jaxrc._data.sample import as_array, column_names
 from jaxrc._data.stream import Stream
 from jaxrc._data.table import Source
-from jaxrc._errors import InputError
-from jaxrc._keys import Key
-from jaxrc._results import rounded_up
-from jaxrc.classes.finite import Finite
+from jaxrc.classes._exact.finite import Finite
 
 # The sample cannot prove that the population's losses are binary, so "auto" pays for both cases.
 _BINARY_SHARE = {"auto": 0.8, "binary": 1.0, "bounded": 0.0}

@@ -5,21 +5,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrc._bind import Bound, bind
 from jaxrc._certify import inequalities
 from jaxrc._certify.certificate import Certificate
 from jaxrc._certify.inequalities import INEQUALITIES, Inequality
-from jaxrc._checks import interval, one_of, probability
-from jaxrc._errors import InputError
-from jaxrc._job import Job
-from jaxrc._keys import Key
-from jaxrc._results import FROM_ABOVE
+from jaxrc._core.checks import interval, one_of, probability
+from jaxrc._core.errors import InputError
+from jaxrc._core.keys import Key
+from jaxrc._core.results import FROM_ABOVE
+from jaxrc._engine.bind import Bound, bind
+from jaxrc._engine.job import Job
+from jaxrc._signs import Scheme
+from jaxrc.classes._exact.finite import Finite
+from jaxrc.classes._transforms.compose import Composed
+from jaxrc.classes._transforms.contract import Contracted
+from jaxrc.classes._transforms.symmetrize import Symmetrized
 from jaxrc.classes.base import FunctionClass, ScoreRange, check_class
-from jaxrc.classes.compose import Composed
-from jaxrc.classes.contract import Contracted
-from jaxrc.classes.finite import Finite
-from jaxrc.classes.symmetrize import Symmetrized
-from jaxrc.signs import Scheme
 
 _SIGN_SHARE = 0.1  # of delta, for the Monte Carlo error
 _SECONDS = 0.5  # by the solver's fixed cost model, never by the clock

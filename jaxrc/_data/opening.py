@@ -1,11 +1,11 @@
 """Chooses how a table reaches the device."""
 
-from jaxrc._checks import Scalar
+from jaxrc._core.errors import InputError
+from jaxrc._core.types import Scalar
 from jaxrc._data.resident import load
 from jaxrc._data.sample import Sample
 from jaxrc._data.stream import Stream, worth_streaming
 from jaxrc._data.table import Source, Table
-from jaxrc._errors import InputError
 
 
 def open_table(sample: Sample, centre: bool) -> tuple[Table, Scalar]:

@@ -6,13 +6,13 @@ import jax
 import numpy as np
 from jax import lax
 
-from jaxrc._checks import Scalar
+from jaxrc._core.device import host_buffer, tile_elements
+from jaxrc._core.numerics import ceil_div, ceil_pow2, floor_pow2, fold_pieces, map_pieces
+from jaxrc._core.pytree import pytree, static
+from jaxrc._core.types import Scalar
 from jaxrc._data.scaling import device_unit, host_peak, host_rescale, unit_for, working_dtype
 from jaxrc._data.table import Measure, Shares, Table, Visit, tile_width
-from jaxrc._device import host_buffer, tile_elements
-from jaxrc._numerics import ceil_div, ceil_pow2, floor_pow2, fold_pieces, map_pieces
-from jaxrc._pytree import pytree, static
-from jaxrc.signs import Signs
+from jaxrc._signs import Signs
 
 T = TypeVar("T")
 

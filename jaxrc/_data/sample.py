@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrc._core.errors import InputError
+from jaxrc._core.keys import Words
 from jaxrc._data.table import Source
-from jaxrc._errors import InputError
-from jaxrc._keys import Words
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,10 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxrc._checks import Scalar
-from jaxrc._device import rows_in_tile
-from jaxrc._errors import InputError
-from jaxrc._numerics import map_pieces
+from jaxrc._core.device import rows_in_tile
+from jaxrc._core.errors import InputError
+from jaxrc._core.numerics import map_pieces
+from jaxrc._core.types import Scalar
 
 _CACHED = 2**17  # numbers in a piece that stays in cache between NumPy's passes over it
 

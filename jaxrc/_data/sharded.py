@@ -8,13 +8,13 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxrc._core.device import host_buffer
+from jaxrc._core.numerics import ceil_div, ceil_pow2
+from jaxrc._core.pytree import pytree, static
 from jaxrc._data.resident import DeviceTable
 from jaxrc._data.scaling import host_peak, host_rescale, unit_for, working_dtype
 from jaxrc._data.table import Shares, Source, Table, Visit
-from jaxrc._device import host_buffer
-from jaxrc._numerics import ceil_div, ceil_pow2
-from jaxrc._pytree import pytree, static
-from jaxrc.signs import MAX_BLOCK, Signs
+from jaxrc._signs import MAX_BLOCK, Signs
 
 T = TypeVar("T")
 

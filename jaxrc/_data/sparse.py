@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
+from jaxrc._core.device import rows_in_tile
+from jaxrc._core.errors import InputError
+from jaxrc._core.numerics import ceil_pow2, floor_pow2
 from jaxrc._data.resident import DeviceTable
 from jaxrc._data.scaling import unit_for, working_dtype
 from jaxrc._data.table import Measure, Shares, Source, Table, Visit, tile_width
-from jaxrc._device import rows_in_tile
-from jaxrc._errors import InputError
-from jaxrc._numerics import ceil_pow2, floor_pow2
-from jaxrc.signs import Signs
+from jaxrc._signs import Signs
 
 T = TypeVar("T")
 

@@ -11,15 +11,15 @@ import jax
 import numpy as np
 from jax import lax
 
-from jaxrc._checks import count
+from jaxrc._core.checks import count
+from jaxrc._core.device import accelerator_bytes, host_buffer, rows_in_tile, tile_elements
+from jaxrc._core.errors import InputError
+from jaxrc._core.numerics import floor_pow2, fold_pieces, map_pieces
 from jaxrc._data.resident import DeviceTable
 from jaxrc._data.sample import as_array, column_names
 from jaxrc._data.scaling import host_peak, host_rescale, unit_for, working_dtype
 from jaxrc._data.table import Measure, Shares, Source, Table, Visit, tile_width
-from jaxrc._device import accelerator_bytes, host_buffer, rows_in_tile, tile_elements
-from jaxrc._errors import InputError
-from jaxrc._numerics import floor_pow2, fold_pieces, map_pieces
-from jaxrc.signs import Signs
+from jaxrc._signs import Signs
 
 T = TypeVar("T")
 

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
-from jaxrc._checks import Scalar
-from jaxrc._device import tile_elements
-from jaxrc._numerics import even_step
-from jaxrc.signs import Signs
+from jaxrc._core.device import tile_elements
+from jaxrc._core.numerics import even_step
+from jaxrc._core.types import Scalar
+from jaxrc._signs import Signs
 
 T = TypeVar("T")
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from jaxrc._errors import InputError
-from jaxrc._job import Totals
-from jaxrc._moments import Moments
+from jaxrc._core.errors import InputError
+from jaxrc._engine.job import Totals
+from jaxrc._engine.moments import Moments
 
 FORMAT = 1
 _MAX_BYTES = 2**20

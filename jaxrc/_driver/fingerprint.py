@@ -11,11 +11,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrc._core.errors import InputError
 from jaxrc._data.sharded import ShardedRows
 from jaxrc._data.stream import Stream
 from jaxrc._data.table import Source
-from jaxrc._errors import InputError
-from jaxrc._job import Job
+from jaxrc._engine.job import Job
 
 _DEPTH = 12  # a function's closure can lead anywhere, including back to itself
 

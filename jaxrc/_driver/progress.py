@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
-from jaxrc._results import Estimate
+from jaxrc._core.results import Estimate
 
 Reporter: TypeAlias = Callable[[Estimate, float], None]
 """Takes the running estimate and the share of the work that is done."""

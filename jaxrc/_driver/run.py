@@ -8,26 +8,26 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from jaxrc._bind import bind
-from jaxrc._checks import count, one_of
+from jaxrc._core.checks import count, one_of
+from jaxrc._core.device import accelerator_bytes
+from jaxrc._core.errors import InputError
+from jaxrc._core.keys import Key
+from jaxrc._core.numerics import ceil_div
+from jaxrc._core.results import Estimate
 from jaxrc._data.sample import as_array, column_names
 from jaxrc._data.sharded import ShardedRows
 from jaxrc._data.stream import worth_streaming
-from jaxrc._device import accelerator_bytes
 from jaxrc._driver.checkpoint import Checkpoint
 from jaxrc._driver.fingerprint import fingerprint
 from jaxrc._driver.progress import Reporter, reporting
 from jaxrc._driver.stopping import Stopping, next_look
 from jaxrc._driver.workers import Workers, check_same, gather
-from jaxrc._errors import InputError
-from jaxrc._job import Job, Totals, merge
-from jaxrc._keys import Key
-from jaxrc._numerics import ceil_div
-from jaxrc._results import Estimate
+from jaxrc._engine.bind import bind
+from jaxrc._engine.job import Job, Totals, merge
+from jaxrc._signs import MAX_BLOCKS, MIN_BLOCKS, Scheme
+from jaxrc.classes._exact.finite import Finite
+from jaxrc.classes._exact.linear import Linear
 from jaxrc.classes.base import FunctionClass
-from jaxrc.classes.finite import Finite
-from jaxrc.classes.linear import Linear
-from jaxrc.signs import MAX_BLOCKS, MIN_BLOCKS, Scheme
 
 _SAVE_SECONDS = 1.0
 

@@ -3,11 +3,11 @@
 import dataclasses
 import math
 
-from jaxrc._checks import number
-from jaxrc._errors import InputError
-from jaxrc._numerics import ceil_div
-from jaxrc._results import Estimate
-from jaxrc.signs import MIN_BLOCKS
+from jaxrc._core.checks import number
+from jaxrc._core.errors import InputError
+from jaxrc._core.numerics import ceil_div
+from jaxrc._core.results import Estimate
+from jaxrc._signs import MIN_BLOCKS
 
 _GROWTH = 1.25
 

@@ -9,10 +9,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxrc._errors import InputError
-from jaxrc._job import Job, Sampler, Totals, merge, on_host, span_moments
-from jaxrc._moments import Moments
-from jaxrc._numerics import ceil_div, floor_pow2
+from jaxrc._core.errors import InputError
+from jaxrc._core.numerics import ceil_div, floor_pow2
+from jaxrc._engine.job import Job, Sampler, Totals, merge, on_host, span_moments
+from jaxrc._engine.moments import Moments
 
 
 class Workers:

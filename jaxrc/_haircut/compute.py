@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxrc._checks import count, number, probability
-from jaxrc._errors import InputError
-from jaxrc._estimate import estimate
+from jaxrc._core.checks import count, number, probability
+from jaxrc._core.errors import InputError
+from jaxrc._core.keys import Key
+from jaxrc._engine.estimate import estimate
 from jaxrc._haircut.dependence import block_residuals, choose_length, energy, leakage
 from jaxrc._haircut.result import Haircut
 from jaxrc._haircut.returns import standardise
-from jaxrc._keys import Key
-from jaxrc._quantile import Quantile, quantile
-from jaxrc.classes.finite import Finite
+from jaxrc._studies.quantile import Quantile, quantile
+from jaxrc.classes._exact.finite import Finite
 
 _MIN_BLOCKS = 10
 _MIN_DELTA = 1e-6  # a quantile further out needs more draws than can be kept

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from jaxrc._pytree import pytree, static
-from jaxrc._quantile import Quantile
-from jaxrc._results import Estimate
+from jaxrc._core.pytree import pytree, static
+from jaxrc._core.results import Estimate
+from jaxrc._studies.quantile import Quantile
 
 _SHOWN = 60
 

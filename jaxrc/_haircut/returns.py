@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrc._core.errors import InputError
+from jaxrc._core.pytree import is_staging, is_traced
 from jaxrc._data.sample import as_array, column_names
 from jaxrc._data.scaling import refuse_non_finite
 from jaxrc._data.table import Source
-from jaxrc._errors import InputError
 from jaxrc._haircut.dependence import neighbour_correlation
-from jaxrc._pytree import is_staging, is_traced
 
 MIN_PERIODS = 20
 MAX_CELLS = 2**29  # the work holds about 16 bytes for each

@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
+from jaxrc._core.pytree import is_traced, pytree, static
 from jaxrc._lipschitz.interval import Array, point
 from jaxrc._lipschitz.program import Program, TracedFunctionError, label_use
 from jaxrc._lipschitz.rules import NoRuleError
 from jaxrc._lipschitz.sample import steepens, survey
 from jaxrc._lipschitz.subdivide import Bounds, bound, spread
 from jaxrc._lipschitz.table import look_up
-from jaxrc._pytree import is_traced, pytree, static
 
 _FEW_ROWS = 32  # proved one by one; more go through a table
 _RETRIED_ROWS = 2048  # of those that the table leaves without a bound

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
+from jaxrc._core.pytree import is_traced
 from jaxrc._lipschitz.interpreter import CALLS, IDENTITIES, Interpreter
 from jaxrc._lipschitz.interval import ONE, Array, Interval, point
 from jaxrc._lipschitz.rules import Jet, NoRuleError, Path
-from jaxrc._pytree import is_traced
 
 MAX_FORKS = 4  # on one cell; a cell with more is subdivided
 _LABEL_NAMES = {"y", "y_true", "label", "labels", "target", "targets"}

@@ -10,11 +10,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrc._core.pytree import is_traced
 from jaxrc._lipschitz.interval import Array, Interval, point
 from jaxrc._lipschitz.program import Program
 from jaxrc._lipschitz.rules import NoRuleError
 from jaxrc._lipschitz.subdivide import bound
-from jaxrc._pytree import is_traced
 
 _CELLS = 16384
 _FEW_LABELS = 32  # up to this many distinct labels are kept exact

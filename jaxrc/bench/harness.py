@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
 from jaxrc.bench.report import Device, Report, Request, Result, Timing
 from jaxrc.bench.suite import Suite
 

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import msgspec
 import numpy as np
 
-from jaxrc._numerics import matmul
+from jaxrc._core.numerics import matmul
 from jaxrc.bench.baseline import DRAWS, Contender
 from jaxrc.bench.report import Device, Request, Timing
 from jaxrc.bench.suite import Workload

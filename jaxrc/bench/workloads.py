@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxrc
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
 from jaxrc.bench.baseline import Contender
 from jaxrc.bench.suite import HERE, Workload
 from jaxrc.classes.base import FunctionClass

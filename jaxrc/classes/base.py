@@ -10,14 +10,14 @@ import jax
 import numpy as np
 
 from jaxrc._ascent import Ascent, Model
-from jaxrc._checks import Scalar
+from jaxrc._core.errors import InputError
+from jaxrc._core.keys import Words
+from jaxrc._core.numerics import root
+from jaxrc._core.pytree import is_traced
+from jaxrc._core.results import Kind
+from jaxrc._core.types import Scalar
 from jaxrc._data.sample import Sample
-from jaxrc._errors import InputError
-from jaxrc._keys import Words
-from jaxrc._numerics import root
-from jaxrc._pytree import is_traced
-from jaxrc._results import Kind
-from jaxrc.signs import Signs
+from jaxrc._signs import Signs
 
 ROOM = 32  # machine epsilons, for the rounding in a computed range
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 import jaxrc
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
 from jaxrc.bench.harness import run_suite
 from jaxrc.bench.report import FORMAT, Report, Result
 from jaxrc.bench.suite import Suite

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 import jaxrc
-from jaxrc._errors import InputError
-from jaxrc._results import rounded_up
+from jaxrc._core.errors import InputError
+from jaxrc._core.results import rounded_up
 from jaxrc.cli import inputs
 from jaxrc.cli.output import Outcome, table
 from jaxrc.cli.schema import Certifying, Common, Confidence, Functions

@@ -7,9 +7,9 @@ import jax
 import msgspec
 
 import jaxrc
-from jaxrc._bracket import upper_side
-from jaxrc._errors import InputError
-from jaxrc._results import MEANINGS, Estimate, rounded_up
+from jaxrc._core.errors import InputError
+from jaxrc._core.results import MEANINGS, Estimate, rounded_up
+from jaxrc._studies.bracket import upper_side
 from jaxrc.cli import inputs
 from jaxrc.cli.output import Outcome, table
 from jaxrc.cli.schema import Common, Draws, Estimating, Functions

@@ -3,7 +3,7 @@
 import msgspec
 
 import jaxrc
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
 from jaxrc.cli import inputs
 from jaxrc.cli.output import Outcome
 from jaxrc.cli.schema import Backtest, Common, Confidence

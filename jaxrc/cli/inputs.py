@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 import jaxrc
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
 from jaxrc.classes.base import FunctionClass, check_class
 from jaxrc.cli.schema import Functions, Input
 from jaxrc.cli.settings import Settings

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 
 from jaxrc import __version__
-from jaxrc._errors import InputError
-from jaxrc._text import printable
+from jaxrc._core.errors import InputError
+from jaxrc._core.text import printable
 from jaxrc.bench.suite import QUICK, STANDARD
 from jaxrc.cli.output import check_paths, emit
 from jaxrc.cli.schema import COMMANDS

@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 
 from jaxrc import __version__
-from jaxrc._errors import InputError
-from jaxrc._text import printable
+from jaxrc._core.errors import InputError
+from jaxrc._core.text import printable
 from jaxrc.cli.schema import PATHS, Common
 from jaxrc.cli.settings import Settings
 

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect as types
 
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
 from jaxrc.cli.schema import COMMANDS, PATHS
 
 G = TypeVar("G", bound=msgspec.Struct)

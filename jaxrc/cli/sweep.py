@@ -3,7 +3,7 @@
 import msgspec
 
 import jaxrc
-from jaxrc._results import rounded_up
+from jaxrc._core.results import rounded_up
 from jaxrc.cli import inputs
 from jaxrc.cli.estimate import as_record
 from jaxrc.cli.output import Outcome, table

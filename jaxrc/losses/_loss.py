@@ -11,13 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
+from jaxrc._core.pinned import Pinned, stamp
+from jaxrc._core.pytree import is_traced, pytree, static
 from jaxrc._lipschitz.constants import Constants, checked_ranges, is_range, per_example
 from jaxrc._lipschitz.interval import Array
 from jaxrc._lipschitz.program import label_use, tracing_a_loss
 from jaxrc._lipschitz.table import outward
-from jaxrc._pinned import Pinned, stamp
-from jaxrc._pytree import is_traced, pytree, static
 from jaxrc.losses._step import MARGIN, Step, valid_labels
 
 # They multiply by the label, so that a label 0 would silently make them constant.

@@ -10,10 +10,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
+from jaxrc._core.pytree import is_traced
 from jaxrc._lipschitz.interval import Array
 from jaxrc._lipschitz.table import outward
-from jaxrc._pytree import is_traced
 from jaxrc.losses._loss import Loss, chain
 from jaxrc.losses._step import MARGIN, Step, optax_losses
 

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
+from jaxrc._core.pytree import is_traced, pytree, static
 from jaxrc._lipschitz.interval import Array
-from jaxrc._pytree import is_traced, pytree, static
 
 # "sign" is a binary label and "class" an index into a vector of scores.
 LabelUse = Literal["unused", "optional", "required", "sign", "class"]

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxrc._checks import Scalar, nonnegative, number
-from jaxrc._errors import InputError
-from jaxrc._numerics import norm
-from jaxrc._pytree import pytree, settle, static
+from jaxrc._core.checks import nonnegative, number
+from jaxrc._core.errors import InputError
+from jaxrc._core.numerics import norm
+from jaxrc._core.pytree import pytree, settle, static
+from jaxrc._core.types import Scalar
 from jaxrc.sets._base import Set, by_peak
 from jaxrc.sets._simplex import Simplex
 

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrc._checks import Scalar
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
+from jaxrc._core.types import Scalar
 
 
 def by_peak(z: jax.Array) -> jax.Array:

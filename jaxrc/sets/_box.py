@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxrc._checks import Scalar
-from jaxrc._errors import InputError
-from jaxrc._numerics import norm
-from jaxrc._pytree import is_traced, pytree, settle
+from jaxrc._core.errors import InputError
+from jaxrc._core.numerics import norm
+from jaxrc._core.pytree import is_traced, pytree, settle
+from jaxrc._core.types import Scalar
 from jaxrc.sets._ball import Ball
 from jaxrc.sets._base import Set
 

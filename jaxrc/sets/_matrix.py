@@ -5,10 +5,11 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jaxrc._checks import Scalar, count, nonnegative
-from jaxrc._errors import InputError
-from jaxrc._numerics import matmul, norm
-from jaxrc._pytree import pytree, settle, static
+from jaxrc._core.checks import count, nonnegative
+from jaxrc._core.errors import InputError
+from jaxrc._core.numerics import matmul, norm
+from jaxrc._core.pytree import pytree, settle, static
+from jaxrc._core.types import Scalar
 from jaxrc.sets._ball import Ball
 from jaxrc.sets._base import Set, by_peak
 

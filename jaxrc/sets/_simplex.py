@@ -6,8 +6,9 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jaxrc._checks import Scalar, nonnegative
-from jaxrc._pytree import pytree, settle
+from jaxrc._core.checks import nonnegative
+from jaxrc._core.pytree import pytree, settle
+from jaxrc._core.types import Scalar
 from jaxrc.sets._base import Set
 
 

@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrc._errors import InputError
-from jaxrc._pytree import pytree, settle, static
+from jaxrc._core.errors import InputError
+from jaxrc._core.pytree import pytree, settle, static
 from jaxrc.sets._base import Set
 
 _REMEDY = "give it a set from jaxrc.sets, or Frozen(): an unbounded class has no finite complexity"

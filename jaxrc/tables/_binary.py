@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
 from jaxrc.tables import _duck
 from jaxrc.tables._cells import parse
 from jaxrc.tables._source import Source

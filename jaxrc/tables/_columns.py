@@ -6,7 +6,7 @@ from datetime import datetime
 
 import numpy as np
 
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
 from jaxrc.tables._cells import is_date, is_number
 from jaxrc.tables._source import Source
 from jaxrc.tables._words import END, count, listing, quote, span

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
 from jaxrc.tables._cells import decimal_mark, is_date, is_number, parse
 from jaxrc.tables._words import count, quote
 from jaxrc.tables.options import TableOptions

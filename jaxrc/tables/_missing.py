@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
 from jaxrc.tables._words import count, flag
 from jaxrc.tables.options import TableOptions
 

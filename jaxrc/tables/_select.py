@@ -8,8 +8,8 @@ from itertools import compress
 
 import numpy as np
 
-from jaxrc._errors import InputError
-from jaxrc._text import printable
+from jaxrc._core.errors import InputError
+from jaxrc._core.text import printable
 from jaxrc.tables._cells import is_number, parse
 from jaxrc.tables._columns import Roles, assign_roles, check_tail, show, spelled
 from jaxrc.tables._missing import Census, matches

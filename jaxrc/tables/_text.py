@@ -10,7 +10,7 @@ from itertools import chain, compress, islice
 
 import numpy as np
 
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
 from jaxrc.tables import _duck
 from jaxrc.tables._cells import MISSING, is_number, parse
 from jaxrc.tables._layout import Layout, Row, find_layout, split

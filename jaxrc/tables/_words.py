@@ -4,7 +4,7 @@ import re
 import shlex
 import sys
 
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
 
 END = sys.maxsize
 

@@ -14,8 +14,8 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxrc._errors import InputError
-from jaxrc._text import printable
+from jaxrc._core.errors import InputError
+from jaxrc._core.text import printable
 from jaxrc.tables._binary import load_array, parquet_source
 from jaxrc.tables._columns import show
 from jaxrc.tables._select import TableStream, row_spans, select, summarise

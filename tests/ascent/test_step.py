@@ -5,7 +5,7 @@ import optax
 import pytest
 
 import jaxrc
-from jaxrc._crossfit import controlled, half_moments
+from jaxrc._engine.crossfit import controlled, half_moments
 from jaxrc.sets import Ball, Frozen, Simplex
 
 

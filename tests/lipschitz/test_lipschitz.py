@@ -8,7 +8,7 @@ import optax
 import pytest
 from scipy import optimize, special
 
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
 from jaxrc._lipschitz import lipschitz
 
 LINE = (-np.inf, np.inf)

@@ -6,7 +6,7 @@ import pytest
 from scipy import special
 
 from jaxrc import losses
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
 from jaxrc.losses import Loss
 
 RNG = np.random.default_rng(0)

@@ -8,7 +8,7 @@ import pytest
 from scipy import special
 
 from jaxrc import losses
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
 from jaxrc._lipschitz import lipschitz
 from jaxrc.losses import Loss
 

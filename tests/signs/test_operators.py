@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrc._keys import key_words
-from jaxrc.signs import Plan
+from jaxrc._core.keys import key_words
+from jaxrc._signs import Plan
 from tests.oracles import all_signs, normal
 
 KEY = key_words(7)

@@ -2,8 +2,8 @@ import jax
 import numpy as np
 import pytest
 
-from jaxrc._keys import key_words
-from jaxrc.signs import choose_plan
+from jaxrc._core.keys import key_words
+from jaxrc._signs import choose_plan
 
 
 def plan(scheme, rows, draws=None, largest=2048):

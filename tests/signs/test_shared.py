@@ -7,10 +7,11 @@ import pytest
 import scipy.sparse
 
 import jaxrc
-from jaxrc._bind import bind
-from jaxrc._job import Job
-from jaxrc._keys import key_words
-from jaxrc.signs import Plan, _shared
+from jaxrc._core.keys import key_words
+from jaxrc._engine.bind import bind
+from jaxrc._engine.job import Job
+from jaxrc._signs import Plan
+from jaxrc._signs import shared as _shared
 
 ROWS, LENGTH = 103, 5  # 21 groups, the last of 3 rows
 RNG = np.random.default_rng(0)

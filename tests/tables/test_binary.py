@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
 from jaxrc.tables import read_table, stream_table
 
 X = np.random.default_rng(0).normal(size=(50, 3))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
 from jaxrc.tables import TableOptions, read_table
 
 MONTHLY = "192607,  2.96, -2.30\r\n192608,  2.64, -1.40\r\n192609,  0.36, -1.32\r\n"

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from jaxrc._errors import InputError
+from jaxrc._core.errors import InputError
 from jaxrc.tables import TableOptions, _text, read_table
 
 CLEAN = "date,a,b\n2020-01-31,0.015,-0.02\n2020-02-29,1234.5,0.04\n2020-03-31,-0.5,0.125\n"

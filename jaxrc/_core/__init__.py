@@ -1,0 +1,1 @@
+"""What every layer shares. It imports nothing by itself, so that `jaxrc --help` stays quick."""

@@ -1,0 +1,113 @@
+"""An estimate, and what it may be taken to mean."""
+
+import dataclasses
+import math
+from typing import Any, Literal, TypeAlias
+
+import jax
+import numpy as np
+
+from jaxrc._core.checks import probability
+from jaxrc._core.pytree import is_traced, pytree, static
+from jaxrc._core.types import Scalar
+
+Kind: TypeAlias = Literal["unbiased", "upper", "lower", "heuristic"]
+
+FROM_ABOVE: tuple[Kind, ...] = ("unbiased", "upper")
+"""The kinds whose expectation is proved to be at least the complexity."""
+
+MEANINGS: dict[Kind, str] = {
+    "unbiased": "each supremum is exact",
+    "upper": "its expectation is proved to be at least the complexity",
+    "lower": "each supremum is attained by a feasible point, and may fall short",
+    "heuristic": "it rests on something that was not proved",
+}
+
+
+@pytree
+class Estimate:
+    """An estimate of R = E sup_f (1/n) Σ σ_i f(x_i).
+
+    Numbers are Python floats after a call on concrete inputs, and arrays under a JAX transform.
+
+    Attributes:
+        value: The estimate.
+        stderr: Its standard error, from independent blocks, with a floor for rounding. It is 0
+            after enumeration and infinite after a single draw.
+        rounding: The allowance for floating-point error in `value`.
+        kind: How the expectation of `value` stands to R: "unbiased", "upper", "lower" or
+            "heuristic". Only the first two can back a certificate.
+        draws: The sign vectors used. Whole blocks are drawn, so it can exceed the request by 3%.
+        blocks: The independent units among them.
+        signs: The scheme that made them.
+        details: Figures that the class reports beside the value, by name.
+        notes: What the class has to say in words, such as the evidence for a constant.
+        columns: The names of the columns of `x`, where it had any.
+    """
+
+    value: Any
+    stderr: Any
+    rounding: Any
+    kind: Kind = static()
+    draws: int = static()
+    blocks: int = static()
+    signs: str = static()
+    details: dict[str, Any] = dataclasses.field(default_factory=dict)
+    notes: tuple[str, ...] = static(default=())
+    columns: tuple[str, ...] | None = static(default=None)
+
+    def interval(self, level: float = 0.95) -> tuple[Scalar, Scalar]:
+        """Student's t interval for the expectation of `value`, which is R only if unbiased."""
+        half = student(level, self.blocks) * self.stderr
+        if self.signs == "exhaustive":
+            half = half + self.rounding
+        return self.value - half, self.value + half
+
+    def digits(self, number: Any) -> str:
+        """`number` written to the last digit that this estimate's error supports."""
+        return supported_digits(float(number), float(self.stderr or 10 * self.rounding))
+
+    @property
+    def plus_minus(self) -> str:
+        """The value and its standard error, as text."""
+        return " ± ".join(map(self.digits, (self.value, self.stderr)[: 2 if self.stderr else 1]))
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __repr__(self) -> str:
+        if not isinstance(self.value, float | np.ndarray | jax.Array) or is_traced(self):
+            shown = repr(self.value)
+        elif np.ndim(self.value):
+            shown = f"{self.value} ± {self.stderr}"
+        else:
+            shown = self.plus_minus
+        return f"{type(self).__name__}({shown}, {self.kind}, {self.draws:,} {self.signs} draws)"
+
+
+def student(level: float, blocks: int) -> float:
+    """The standard errors on each side of a t interval for the mean of `blocks` values."""
+    from scipy.special import stdtrit  # slow to import, and many callers never get here
+
+    return float(stdtrit(max(blocks - 1, 1), (1 + probability("level", level)) / 2))
+
+
+def supported_digits(number: float, error: float) -> str:
+    """`number` rounded at the second significant digit of `error`."""
+    if not (0 < error < math.inf and math.isfinite(number)):
+        return f"{number:.3g}"
+    place = math.floor(math.log10(error)) - 1
+    lead = math.floor(math.log10(max(abs(number), error)))
+    if lead - place > 11:  # float64 enumeration: more digits than anyone reads
+        return f"{number:.12g}"
+    if -10 <= place <= 0 and lead < 7:
+        return f"{number:.{-place}f}"
+    return f"{number:.{lead - place}e}"
+
+
+def rounded_up(value: Any, digits: int = 4) -> str:
+    """An upper bound, written so that it is still one."""
+    if not value or not math.isfinite(value):
+        return f"{value:g}"
+    step = 10.0 ** (math.floor(math.log10(abs(value))) + 1 - digits)
+    return f"{math.ceil(value / step - 1e-9) * step:.{digits}g}"

@@ -1,0 +1,1 @@
+"""From a class, its data and a key to an estimate."""

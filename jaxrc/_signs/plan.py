@@ -1,0 +1,100 @@
+"""Which signs a job uses. The choice depends on the class, the shape and the draws alone."""
+
+import dataclasses
+from typing import Any, Literal, TypeAlias, get_args
+
+import jax
+
+from jaxrc._core.checks import count, one_of
+from jaxrc._core.errors import InputError
+from jaxrc._core.keys import Words
+from jaxrc._core.numerics import ceil_div, ceil_pow2, floor_pow2
+from jaxrc._signs.exhaustive import Exhaustive
+from jaxrc._signs.hadamard import Hadamard
+from jaxrc._signs.independent import Independent
+from jaxrc._signs.operator import Signs
+from jaxrc._signs.shared import Shared
+
+Scheme: TypeAlias = Literal["auto", "hadamard", "iid", "exhaustive"]
+SCHEMES: tuple[Scheme, ...] = get_args(Scheme)
+
+MIN_BLOCKS = 32  # fewer blocks would give an unreliable error bar
+MAX_BLOCK = 2**15  # draws in a Hadamard block
+MAX_BLOCKS = 2_000_000_000  # indices are int32
+MAX_SIGNS = 2_000_000_000
+MAX_OUTPUTS = 32_768
+MAX_ENUMERATED = 30
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """A scheme with its block size, for draws of `rows` × `outputs` signs.
+
+    Each `block_rows` consecutive rows share their signs.
+    """
+
+    scheme: Scheme
+    rows: int
+    outputs: int
+    size: int = 1
+    block_rows: int = 1
+
+    def signs(self, key: Words, first: Any, blocks: int, weights: jax.Array | None = None) -> Signs:
+        """The operator for `blocks` blocks, from block `first` on."""
+        common = (first, weights, self.rows, self.outputs, blocks)
+        if self.block_rows > 1:
+            groups = dataclasses.replace(
+                self, rows=ceil_div(self.rows, self.block_rows), block_rows=1
+            )
+            return Shared(*common, groups.signs(key, first, blocks), self.block_rows)
+        if self.scheme == "exhaustive":
+            return Exhaustive(*common)
+        return Independent(*common, key) if self.size == 1 else Hadamard(*common, key, self.size)
+
+    def draws(self, blocks: int) -> int:
+        """The sign vectors that `blocks` blocks stand for."""
+        return blocks * (2 if self.scheme == "exhaustive" else self.size)
+
+
+def choose_plan(
+    scheme: Scheme,
+    rows: int,
+    outputs: int,
+    draws: int | None,
+    *,
+    usual: int,
+    largest_block: int,
+    block_rows: int = 1,
+) -> tuple[Plan, int]:
+    """The plan for a request, and its number of blocks.
+
+    `usual` is the class's default number of draws. `largest_block` is the largest Hadamard block
+    that helps it: 1 if each draw has to be spelled out anyway.
+    """
+    one_of("signs", scheme, SCHEMES)
+    draws = usual if draws is None else count("draws", draws)
+    if (block_rows := count("block_rows", block_rows)) > rows:
+        raise InputError(f"block_rows cannot exceed the {rows:,} rows, got {block_rows:,}")
+    groups = ceil_div(rows, block_rows)
+    signs = groups * outputs
+    if outputs > MAX_OUTPUTS:
+        raise InputError(f"a class is limited to {MAX_OUTPUTS:,} outputs, got {outputs:,}")
+    if signs > MAX_SIGNS:
+        raise InputError(f"a draw would need {signs:,} signs; the limit is {MAX_SIGNS:,}")
+    if scheme == "auto":
+        cheap = signs <= MAX_ENUMERATED and 2 ** (signs - 1) <= max(draws, 4 * usual)
+        scheme = "exhaustive" if cheap else "hadamard" if largest_block > 1 else "iid"
+    if scheme == "exhaustive":
+        if signs > MAX_ENUMERATED:
+            raise InputError(
+                f"exhaustive enumeration is limited to {MAX_ENUMERATED} signs a draw, and this "
+                f"sample needs {signs:,}; use 'auto' signs instead"
+            )
+        return Plan(scheme, rows, outputs, 1, block_rows), 2 ** (signs - 1)
+    size = 1
+    if scheme == "hadamard":
+        size = min(ceil_pow2(groups), floor_pow2(draws / MIN_BLOCKS), max(largest_block, 32))
+    blocks = ceil_div(draws, size)
+    if blocks > MAX_BLOCKS:
+        raise InputError(f"draws is limited to {MAX_BLOCKS * size:,} here, got {draws:,}")
+    return Plan(scheme, rows, outputs, size, block_rows), blocks

@@ -1,0 +1,87 @@
+"""Signs shared by blocks of consecutive rows."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxrc._core.device import tile_elements
+from jaxrc._core.numerics import ceil_div, even_step
+from jaxrc._core.pytree import pytree, static
+from jaxrc._signs.operator import Gram, Signs
+
+
+@pytree
+class Shared(Signs):
+    """Row i takes the sign that `inner` gives to *group* i // `block_rows`.
+
+    The last group may be short. Σ σ_i x_i is the signed sum of the groups' sums, so a table is
+    pooled first and `inner` multiplies it at its own speed. `inner` carries no weights.
+    """
+
+    inner: Signs
+    block_rows: int = static()
+
+    @property
+    def size(self) -> int:
+        return self.inner.size
+
+    def base(self, rows: jax.Array) -> jax.Array:
+        return self.inner.spell(rows // self.block_rows)[0]
+
+    def spell(self, rows: jax.Array | None = None) -> jax.Array:
+        rows = jnp.arange(self.rows) if rows is None else rows
+        return self.inner.spell(rows // self.block_rows) * self.weight(rows)[None, None]
+
+    def chunk_rows(self, width: int) -> int:
+        groups = self.inner.chunk_rows(width)
+        most = min(groups * self.block_rows, max(groups, 8 * tile_elements() // width))
+        return even_step(self.rows, most, self.size)
+
+    def fold(self, chunk: jax.Array, start: Any = 0) -> jax.Array:
+        # Shares add up, so a chunk may begin or end inside a group. It then touches one more run.
+        run = self.size * self.block_rows
+        runs = min(ceil_div(len(chunk), run) + 1, ceil_div(self.rows, run))
+        first = start // self.block_rows // self.size * self.size
+        rows = start + jnp.arange(len(chunk))
+        weighted = chunk * self.weight(rows).astype(chunk.dtype)[:, None]
+        groups = rows // self.block_rows - first
+        pooled = jax.ops.segment_sum(weighted, groups, runs * self.size, indices_are_sorted=True)
+        return self.inner.fold(pooled, first)
+
+    def unfold(self, shares: jax.Array) -> jax.Array:
+        return self.inner.unfold(shares)
+
+    def spread(self) -> tuple[jax.Array, jax.Array]:
+        rows = jnp.arange(self.rows)
+        buckets, signs = (part[rows // self.block_rows] for part in self.inner.spread())
+        return buckets, signs * self.weight(rows)[:, None]
+
+    def from_buckets(self, sums: jax.Array) -> jax.Array:
+        return self.inner.from_buckets(sums)
+
+    def quadratic(self, gram: Gram, dtype: Any) -> jax.Array:
+        """The forms of `inner` on the matrix of the sums of G over pairs of groups."""
+
+        def pooled(left: jax.Array, right: jax.Array) -> jax.Array:
+            step = even_step(self.block_rows, max(1, math.isqrt(tile_elements()) // len(left)))
+            steps = ceil_div(self.block_rows, step)
+
+            @jax.checkpoint
+            def add(pair: Any, total: jax.Array) -> jax.Array:
+                i, u = self._members(left, pair // steps * step + jnp.arange(step))
+                j, v = self._members(right, pair % steps * step + jnp.arange(step))
+                tile = gram(i, j) * (u[:, None] * v[None]).astype(dtype)
+                return total + tile.reshape(step, len(left), step, len(right)).sum(0).sum(1)
+
+            return lax.fori_loop(0, steps**2, add, jnp.zeros((len(left), len(right)), dtype))
+
+        return self.inner.quadratic(pooled, dtype)
+
+    def _members(self, groups: jax.Array, places: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The rows at `places` in each of `groups`, flat, with weights that are 0 for padding."""
+        rows = groups[None] * self.block_rows + places[:, None]
+        weights = self.weight(rows) * (places < self.block_rows)[:, None]
+        return jnp.minimum(rows, self.rows - 1).ravel(), weights.ravel()

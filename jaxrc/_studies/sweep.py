@@ -1,0 +1,111 @@
+"""One class over a range of sample sizes, radii or dimensions."""
+
+import copy
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias, get_args
+
+import numpy as np
+
+from jaxrc._core.checks import count, nonnegative, one_of
+from jaxrc._core.errors import InputError
+from jaxrc._core.keys import Key
+from jaxrc._core.pytree import settle
+from jaxrc._core.results import Estimate
+from jaxrc._engine.bind import Bound, bind, make_sample
+from jaxrc._engine.job import Job
+from jaxrc._signs import Scheme
+from jaxrc.classes.base import FunctionClass
+
+Axis: TypeAlias = Literal["n", "radius", "dimension"]
+MAX_POINTS = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    """For each of `values` of `over`, an estimate and the closed-form bounds by name."""
+
+    over: Axis
+    values: tuple[float, ...]
+    estimates: tuple[Estimate, ...]
+    bounds: tuple[dict[str, float], ...]
+
+    def __repr__(self) -> str:
+        pairs = zip(self.values, self.estimates, strict=True)
+        return "\n".join(f"{self.over} = {value:<10g}{found!r}" for value, found in pairs)
+
+
+def sweep(
+    cls: FunctionClass,
+    x: Any,
+    y: Any = None,
+    *,
+    over: Axis,
+    values: Sequence[float] | None = None,
+    key: Key,
+    draws: int | None = None,
+    signs: Scheme = "auto",
+) -> Sweep:
+    """Estimate the complexity at several points, on common signs, so that the curve is smooth.
+
+    Args:
+        over: "n" takes the leading rows and "dimension" the leading columns. "radius" replaces the
+            radius of the class, which for an MLP is that of every layer.
+        values: The points, which are sorted. The default is up to eight on a logarithmic scale.
+        cls, x, y, key, draws, signs: As for `estimate`.
+    """
+    one_of("over", over, get_args(Axis))
+    sample, _ = make_sample(cls, x, y)
+    x, y = sample.array, sample.y
+    if sample.traced:
+        raise InputError("sweep cannot go under a JAX transform; vmap jaxrc.estimate instead")
+    points = _points(over, values, sample.columns if over == "dimension" else sample.rows)
+
+    def at(value: Any) -> Bound:
+        if over == "radius":
+            return bind(_with_radius(cls, value), x, y, key=key)
+        if over == "dimension":
+            return bind(cls, x[:, :value], y, key=key)
+        return bind(cls, cls.take(x, slice(value)), None if y is None else y[:value], key=key)
+
+    # A row's signs depend on the block size, so every point takes the plan of the largest.
+    estimates, bounds, largest = [], [], None
+    for value in reversed(points):
+        bound = at(value)
+        job = Job.of(bound, draws, signs)
+        largest = largest or (job.sampler.plan, job.blocks)
+        if job.sampler.plan.scheme != "exhaustive":
+            plan = dataclasses.replace(largest[0], rows=bound.sample.rows)
+            job = Job.planned(bound, plan, largest[1])
+        estimates.append(job.run())
+        bounds.append({name: float(limit) for name, limit in bound.closed_forms().items()})
+    return Sweep(over, tuple(points), tuple(estimates[::-1]), tuple(bounds[::-1]))
+
+
+def _points(over: Axis, values: Sequence[float] | None, most: int) -> list[Any]:
+    if values is None:
+        if over == "radius":
+            return [2.0**power for power in range(-3, 4)]
+        values = np.geomspace(min(8, most) if over == "n" else 1, most, 8).round().tolist()
+    if np.ndim(values) != 1 or not 0 < len(values) <= MAX_POINTS:
+        raise InputError(f"values must be a list of 1 to {MAX_POINTS:,} numbers")
+    points = sorted({(nonnegative if over == "radius" else count)(over, value) for value in values})
+    if over != "radius" and points[-1] > most:
+        raise InputError(f"{over} can be at most {most:,} on this data, got {points[-1]:,}")
+    return points
+
+
+def _with_radius(node: Any, radius: float) -> Any:
+    """A copy of a class with the radius replaced, in the class, its set, or the class it wraps."""
+    node, fields = copy.copy(node), getattr(node, "__dict__", {})
+    if "radius" in fields:
+        settle(node, radius=radius)
+    elif "radii" in fields:
+        settle(node, radii=(radius,) * len(node.radii))
+    elif name := next(
+        filter(fields.get, ("inner", "weights", "layers", "constraint", "each")), None
+    ):
+        settle(node, **{name: _with_radius(fields[name], radius)})
+    else:
+        raise InputError(f"{type(node).__name__} has no radius to sweep")
+    return node

@@ -1,0 +1,1 @@
+"""Classes whose suprema have closed forms."""

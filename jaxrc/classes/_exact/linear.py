@@ -1,0 +1,219 @@
+"""Linear scores, whose supremum is the support function of the set of weights."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.tree_util import Partial
+
+from jaxrc._core.checks import count, nonnegative
+from jaxrc._core.errors import InputError
+from jaxrc._core.keys import Words
+from jaxrc._core.numerics import common_unit, floor_pow2, root
+from jaxrc._core.pytree import is_traced, pytree, settle, static
+from jaxrc._core.types import Scalar
+from jaxrc._data.opening import open_table
+from jaxrc._data.resident import DeviceTable, load
+from jaxrc._data.sample import Sample
+from jaxrc._data.table import Shares, Table
+from jaxrc._signs import MAX_BLOCK, Signs
+from jaxrc.classes._search.models import affine
+from jaxrc.classes.base import (
+    ROOM,
+    FunctionClass,
+    Modelled,
+    Problem,
+    ScoreRange,
+    Solver,
+    Suprema,
+    in_units,
+    root_control,
+)
+from jaxrc.sets import Ball, Set
+
+
+@pytree
+class Linear(FunctionClass):
+    """{x ↦ ⟨w, x⟩ + b : w in W, |b| ≤ intercept}.
+
+    The supremum is h_W(Σ σ_i x_i) + intercept · |Σ σ_i|, with h_W the support function of W.
+
+    Args:
+        radius: W is the ball ‖w‖_p ≤ radius. The default is 1.
+        norm: p, anywhere in [1, inf]. The default is 2.
+        intercept: The budget for b, apart from that for w.
+        weights: Any set W from `jaxrc.sets`, in place of `radius` and `norm`.
+        outputs: Scores per example. With more than one, w has shape (outputs, columns), each
+            output has its own b, and each example has one sign per output.
+    """
+
+    weights: Set
+    intercept: Scalar
+    outputs: int = static()
+
+    def __init__(
+        self,
+        radius: Scalar | None = None,
+        norm: float | None = None,
+        intercept: Scalar = 0.0,
+        *,
+        weights: Set | None = None,
+        outputs: int = 1,
+    ) -> None:
+        if weights is None:
+            weights = Ball(1.0 if radius is None else radius, 2 if norm is None else norm)
+        elif radius is not None or norm is not None:
+            raise InputError("give either weights, or radius and norm, but not both")
+        elif not isinstance(weights, Set):
+            raise InputError(f"weights must be a set from jaxrc.sets, got {weights!r}")
+        intercept = nonnegative("intercept", intercept)
+        settle(self, weights=weights, intercept=intercept, outputs=count("outputs", outputs))
+
+    def bind(self, sample: Sample) -> Problem:
+        self.weights.check_shape(_weight_shape(self.outputs, sample.columns))
+        weights, radius = (self.weights.centred() if sample.centre else self.weights).unit()
+        table, unit = open_table(sample, sample.centre and _offsets_cancel(weights, self.outputs))
+        slope, intercept = radius * unit, nonnegative("intercept", self.intercept)
+        if is_traced(intercept) or intercept:
+            unit, slope, intercept = common_unit(slope, intercept)
+            solver = LinearSolver(table, weights, (slope, intercept), self.outputs)
+        else:
+            solver, unit = LinearSolver(table, weights, None, self.outputs), slope
+        # Past 2,048 draws a block outgrows the cache, which pays only while it has many rows each.
+        largest = min(max(2048, floor_pow2(sample.rows / 32)), MAX_BLOCK)
+
+        def scores() -> ScoreRange:
+            if sample.centre and not self.weights.symmetric:  # centring has moved the scores
+                return self.bind(dataclasses.replace(sample, centre=False)).scores()
+            return solver.score_range(unit)
+
+        return Problem(solver, unit, scores, outputs=self.outputs, largest_block=largest)
+
+    def model(self, sample: Sample) -> Modelled:
+        table, unit = load(sample.table)
+        shape = _weight_shape(self.outputs, table.shape[1])
+        intercept = nonnegative("intercept", self.intercept)
+        return affine(table.dense(), unit, self.weights, shape, intercept)
+
+
+@pytree
+class LinearSolver(Solver):
+    """Support functions of signed sums. `mix` weighs the slope's part and the intercept's."""
+
+    table: Table
+    weights: Set
+    mix: tuple[Scalar, Scalar] | None
+    outputs: int = static()
+
+    def solve(self, signs: Signs, key: Words) -> Suprema:
+        measure = Partial(_supports, self.weights)
+        tiles = self.table.measure(signs, measure, split=self.weights.join is not None)
+        return _combine(self.weights, self.mix, signs, *tiles)
+
+    def batch(self, size: int) -> int:
+        return self.table.batch(size, self.outputs)
+
+    def bounds(self, weights: Any, symmetrized: bool = False) -> dict[str, Scalar]:
+        centre = _offsets_cancel(self.weights, self.outputs) and not symmetrized
+        squares, longest = self.table.squares(weights, centre)
+        rows, columns = self.table.shape
+        lengths = jnp.broadcast_to(root(squares), _weight_shape(self.outputs, columns))
+        found = self.weights.bounds(lengths, symmetrized)
+        if self.weights.euclidean:
+            found["max_norm"] = root(longest * rows * self.outputs)
+        if self.mix is None:
+            return found
+        bias = self.outputs * root(jnp.sum(jnp.ones(rows) if weights is None else weights**2))
+        return {name: self.mix[0] * value + self.mix[1] * bias for name, value in found.items()}
+
+    def score_range(self, unit: Scalar) -> ScoreRange:
+        """The support of the weights at ± each row, plus the intercept."""
+        # A set that treats all columns alike does not care where a row's values stand.
+        alike = self.weights.join is not None and not any(
+            map(np.ndim, jax.tree.leaves(self.weights))
+        )
+        parts = self.table.survey(Partial(_row_supports(self.outputs), self.weights), packed=alike)
+        xp = jnp if is_traced(parts) else np
+        below, above = (xp.concatenate(side) for side in zip(*parts, strict=True))
+        slope, bias = (unit, 0.0) if self.mix is None else (unit * part for part in self.mix)
+        lo, hi = in_units(below, -slope) - bias, in_units(above, slope) + bias
+        return ScoreRange(lo, hi, "exact").widened(below.dtype)
+
+    def seconds(self, size: int) -> float:
+        rows, columns = self.table.shape
+        return self.outputs * (columns + 32) * (rows / 100 + size / 2) * 1e-9
+
+    @property
+    def on_host(self) -> bool:
+        return self.table.on_host
+
+
+def _offsets_cancel(weights: Set, outputs: int) -> bool:
+    """Whether a constant added to a row moves every function's score alike."""
+    return weights.fixed_sum and outputs == 1  # several outputs share the sum in any way they like
+
+
+def _weight_shape(outputs: int, columns: int) -> tuple[int, ...]:
+    return (columns,) if outputs == 1 else (outputs, columns)
+
+
+@functools.cache
+def _row_supports(outputs: int) -> Any:
+    def supports(weights: Set, rows: jax.Array, _: None) -> tuple[jax.Array, ...]:
+        def largest(support: Any, row: jax.Array) -> jax.Array:
+            if outputs == 1:
+                return support(row)
+            return lax.map(lambda unit: support(unit[:, None] * row[None]), jnp.eye(outputs)).max()
+
+        sides = (weights.support_of_negative, weights.support)
+        # Terms of both signs can cancel, which leaves an error in proportion to their sizes.
+        cancels = not (weights.symmetric or weights.fixed_sum)
+        room = ROOM * jnp.finfo(rows.dtype).eps * jnp.abs(rows).sum(1) if cancels else 0
+        return tuple(jax.vmap(functools.partial(largest, side))(rows) + room for side in sides)
+
+    return supports
+
+
+def _supports(weights: Set, signs: Signs, shares: Shares, column: Any) -> tuple[jax.Array, ...]:
+    """The support at ± one tile of signed sums, their sum of squares, and that sum's mean."""
+    sums = signs.unfold(shares.sums)
+    width = sums.shape[-1]
+    sums = sums.reshape(-1, *_weight_shape(signs.outputs, width))
+    weights = weights.columns(column, width)
+    measures = (weights.support, weights.support_of_negative, lambda z: jnp.sum(z * z))
+    found = (jax.vmap(measure)(sums).reshape(signs.size, signs.blocks) for measure in measures)
+    return *found, signs.outputs * shares.energy
+
+
+@functools.partial(jax.jit, inline=True)
+def _combine(
+    weights: Set,
+    mix: tuple[Scalar, Scalar] | None,
+    signs: Signs,
+    plus: jax.Array,
+    minus: jax.Array,
+    squares: jax.Array,
+    energy: jax.Array,
+) -> Suprema:
+    """Join the tiles of columns, and add the intercept's part."""
+    join = weights.join if weights.join and len(plus) > 1 else lambda tiles: tiles[0]
+    plus = join(plus)
+    minus = plus if weights.symmetric else join(minus)
+    control = covariate = None
+    if weights.euclidean:
+        control = root_control(plus**2, energy.sum())
+    elif signs.size == 1 and not weights.fixed_sum:
+        # Beside a dense product it costs nothing. With a fixed sum it would depend on whether the
+        # rows were centred, and so on how the table is stored.
+        covariate = root_control(squares.sum(0), energy.sum())
+    if mix is None:
+        return Suprema(plus, minus, control, covariate=covariate)
+    ones = DeviceTable(jnp.ones((signs.rows, 1), plus.dtype), dtype=plus.dtype)
+    (bias,), *_ = ones.measure(signs, functools.partial(_supports, Ball(1, jnp.inf)), False)
+    slope, intercept = mix
+    plus, minus = (slope * side + intercept * bias for side in (plus, minus))
+    return Suprema(plus, minus, None if control is None else slope * control, covariate=covariate)

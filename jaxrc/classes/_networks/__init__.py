@@ -1,0 +1,1 @@
+"""Classes of networks, and the bounds that are proved for them."""

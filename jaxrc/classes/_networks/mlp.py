@@ -1,0 +1,121 @@
+"""Multilayer perceptrons with a norm budget on each layer."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrc._ascent import Ascent
+from jaxrc._core.checks import count, nonnegative, one_of
+from jaxrc._core.errors import InputError
+from jaxrc._core.keys import Words
+from jaxrc._core.pytree import is_traced, pytree, settle, static
+from jaxrc._core.types import Scalar
+from jaxrc._data.resident import load
+from jaxrc._data.sample import Sample
+from jaxrc._signs import Signs
+from jaxrc.classes._networks.mlp_bound import NetworkBound, score_range
+from jaxrc.classes._networks.network import ACTIVATIONS, NORMS, Layers, network
+from jaxrc.classes._search.solver import ascent_problem, check_ascent
+from jaxrc.classes.base import FunctionClass, Modelled, Problem, Solver, Suprema
+
+
+@pytree
+class MLP(FunctionClass):
+    """{x ↦ W_D φ(… φ(W_1 x + b_1) …) + b_D : ‖W_l‖ ≤ radius_l, ‖b_l‖ ≤ bias_l}.
+
+    Estimates are by ascent, and so "lower"; `jaxrc.bracket` adds a proved upper bound.
+
+    Args:
+        hidden: The widths of the hidden layers. A network has one layer more than these.
+        radius: One budget for every layer's weights, or one for each layer.
+        norm: "frobenius", "spectral", or "row_l1", which bounds the L1 norm of the weights into
+            each unit.
+        activation: φ: "relu" or "tanh".
+        bias: The budget for the biases, given like `radius`; 0 leaves them out. It bounds their
+            Euclidean norm, or with "row_l1" each of them.
+        outputs: Scores per example. Each has a sign of its own.
+        ascent: The steps, restarts and optimiser, where the defaults are not wanted.
+    """
+
+    layers: Layers
+    ascent: Ascent = static()
+
+    def __init__(
+        self,
+        hidden: int | Sequence[int] = (32,),
+        radius: Scalar | Sequence[Scalar] = 1.0,
+        norm: str = "frobenius",
+        activation: str = "relu",
+        bias: Scalar | Sequence[Scalar] = 0.0,
+        *,
+        outputs: int = 1,
+        ascent: Ascent | None = None,
+    ) -> None:
+        one_of("norm", norm, NORMS)
+        one_of("activation", activation, ACTIVATIONS)
+        widths = tuple(count("each hidden width", width) for width in _listed(hidden) or [hidden])
+        widths += (count("outputs", outputs),)
+        radii, biases = (
+            _per_layer(*given, len(widths)) for given in (("radius", radius), ("bias", bias))
+        )
+        # Leaving a bias out changes the structure, so that it stays known under `jit`.
+        present = tuple(each if is_traced(each) or each else None for each in biases)
+        layers = Layers(radii, present, widths, norm, activation)
+        settle(self, layers=layers, ascent=check_ascent(ascent))
+
+    def bind(self, sample: Sample) -> Problem:
+        table, unit = load(sample.table)
+
+        def climb(layers: Layers) -> Problem:
+            shown = Modelled(*network(layers.narrowed(), table, unit, solve_head=True), self.ascent)
+            return ascent_problem(shown, sample, lambda _: layers.linear(table))
+
+        problem, path = climb(self.layers), self.layers.shortcut()
+        solver = problem.solver if path is None else _Better(problem.solver, climb(path).solver)
+        scores = functools.partial(score_range, self.layers, table, unit)
+        return dataclasses.replace(problem, solver=solver, scores=scores)
+
+    def model(self, sample: Sample) -> Modelled:
+        return Modelled(*network(self.layers, *load(sample.table)), self.ascent)
+
+    def upper(self) -> FunctionClass:
+        return NetworkBound(self)
+
+    @property
+    def symmetric(self) -> bool:
+        return True
+
+
+@pytree
+class _Better(Solver):
+    """The larger suprema of a network and of a part of it, which share their unit."""
+
+    whole: Solver
+    part: Solver
+
+    def solve(self, signs: Signs, key: Words) -> Suprema:
+        found = self.whole.solve(signs, key)
+        best = jnp.maximum(found.plus, self.part.solve(signs, key).plus)
+        return found._replace(plus=best, minus=best)
+
+    def batch(self, size: int) -> int:
+        return self.whole.batch(size)
+
+    def seconds(self, size: int) -> float:
+        return self.whole.seconds(size) + self.part.seconds(size)
+
+
+def _listed(value: Any) -> list[Any]:
+    many = isinstance(value, list | tuple) or np.ndim(value) == 1
+    return list(value) if many else []
+
+
+def _per_layer(name: str, value: Any, layers: int) -> tuple[Scalar, ...]:
+    values = _listed(value) or [value] * layers
+    if len(values) != layers:
+        raise InputError(f"{name} must be one number, or one for each of the {layers} layers")
+    return tuple(nonnegative(name, each) for each in values)

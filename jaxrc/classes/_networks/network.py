@@ -1,0 +1,185 @@
+"""The layers of a perceptron, and the model that ascent climbs."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxrc._ascent import Model, Point
+from jaxrc._core.checks import nonnegative
+from jaxrc._core.errors import InputError
+from jaxrc._core.numerics import common_unit, matmul, root
+from jaxrc._core.pytree import is_traced, pytree, static
+from jaxrc._core.types import Scalar
+from jaxrc._data.resident import DeviceTable
+from jaxrc._data.table import Table
+from jaxrc.classes._exact.linear import LinearSolver
+from jaxrc.sets import Ball, RowBall, Set, SpectralBall
+
+NORMS = ("frobenius", "spectral", "row_l1")
+ACTIVATIONS = ("relu", "tanh")
+MAX_WEIGHTS = 2**27
+_GAINS = (2.0**-30, 2.0**30)  # below, tanh is linear to rounding; above, a step
+_SOFT = 2.0  # the root mean square of a tanh unit's input, in the variant that limits it
+
+
+@pytree
+class Layers:
+    """The budgets and widths of every layer, the output layer last. An absent bias is None."""
+
+    radii: tuple[Scalar, ...]
+    biases: tuple[Scalar | None, ...]
+    widths: tuple[int, ...] = static()
+    norm: str = static()
+    activation: str = static()
+
+    @property
+    def rowwise(self) -> bool:
+        """Whether each unit has a budget of its own."""
+        return self.norm == "row_l1"
+
+    def budgets(self) -> Iterator[tuple[Scalar, Scalar]]:
+        """The radius and the bias of each layer. Those that became bad under a trace are NaN."""
+        for radius, bias in zip(self.radii, self.biases, strict=True):
+            yield nonnegative("radius", radius), 0.0 if bias is None else nonnegative("bias", bias)
+
+    def weights(self, units: int) -> Set:
+        """The unit set for the weights of a layer, of shape (units, inputs)."""
+        if self.rowwise:
+            return Ball(1.0, 1) if units == 1 else RowBall(1.0, 1)
+        return SpectralBall() if self.norm == "spectral" and units > 1 else Ball()
+
+    def linear(self, table: Table) -> LinearSolver:
+        """The solver for one layer of this kind, of radius 1."""
+        outputs = self.widths[-1]
+        return LinearSolver(table, self.weights(outputs if self.rowwise else 1), None, outputs)
+
+    def narrowed(self) -> "Layers":
+        """Layers with the same suprema and, where that is proved, fewer last hidden units."""
+        *_, width, outputs = self.widths
+        # On top of other layers, spare units are cheap restarts.
+        least = 1 if len(self.widths) == 2 else 4
+        if self.rowwise:
+            width = min(width, max(least, outputs))
+        elif self.norm == "frobenius" and self.activation == "relu" and self.biases[-2] is None:
+            width = min(width, least)
+        return dataclasses.replace(self, widths=(*self.widths[:-2], width, outputs))
+
+    def shortcut(self) -> "Layers | None":
+        """Two layers that a deeper ReLU network holds, by passing their units straight through.
+
+        They are often its best part, and far easier to search. With spectral budgets or biases
+        they are not, and the answer is None.
+        """
+        plain = self.activation == "relu" and all(bias is None for bias in self.biases)
+        if len(self.widths) == 2 or self.norm == "spectral" or not plain:
+            return None
+        first, *rest = (radius for radius, _ in self.budgets())
+        if not is_traced(rest) and math.isinf(math.prod(rest)):
+            return None
+        widths = (min(self.widths[:-1]), self.widths[-1])
+        return Layers((first, math.prod(rest)), (None, None), widths, self.norm, "relu")
+
+
+@pytree
+class Network(Model):
+    """A perceptron whose layers are rescaled to give values of size about 1.
+
+    Attributes:
+        mixes: For each layer, the factors on its weights' part and its bias's part; or None for
+            the second, where it has no bias.
+        gains: For each tanh layer, the true size of its input.
+        head: The sets of the output layer, where `correlation` solves for it; else empty.
+    """
+
+    x: jax.Array
+    sets: tuple[Set, ...]
+    anchor: Point
+    mixes: tuple[tuple[Scalar, Scalar | None], ...]
+    gains: tuple[Scalar, ...]
+    head: tuple[Set, ...]
+    outputs: int = static()
+
+    def scores(self, point: Point, variant: Any) -> jax.Array:
+        if self.head:  # only the shapes matter, since `correlation` does not come here
+            return self._forward(point, variant)[:1].T + jnp.zeros((1, self.outputs), self.x.dtype)
+        return self._forward(point, variant).T
+
+    def correlation(self, point: Point, variant: Any, signs: jax.Array) -> jax.Array:
+        if not self.head:
+            return super().correlation(point, variant, signs)
+        hidden = self._forward(point, variant)
+        if len(signs) == 1 or len(hidden) == 1:  # as a product this would be too thin to be fast
+            sums = jnp.sum(signs[:, None] * hidden[None], 2)
+        else:
+            sums = matmul(signs, hidden.T)
+        slope, shift = self.mixes[-1]
+        value = slope * self.head[0].support(sums)
+        return value if shift is None else value + shift * self.head[1].support(signs.sum(1))
+
+    @property
+    def symmetric(self) -> bool:
+        return True
+
+    @property
+    def variants(self) -> int:
+        # A saturated tanh has no gradient, so every other start keeps to smaller weights.
+        return 2 if self.gains else 1
+
+    @property
+    def effort(self) -> int:
+        if any(isinstance(each, SpectralBall) for each in self.sets):
+            return 4  # every unit counts, where other budgets gather on a few
+        return 1 if len(self.mixes) == 2 and len(self.anchor[0]) == 1 else 2
+
+    def _forward(self, point: Point, variant: Any) -> jax.Array:
+        """The values of the last layer that `point` holds, of shape (units, rows)."""
+        values, parts = self.x.T, iter(point)
+        for layer, (slope, shift) in enumerate(self.mixes[:-1] if self.head else self.mixes):
+            values = matmul(slope * next(parts), values)
+            values = values if shift is None else values + shift * next(parts)[:, None]
+            if layer == len(self.mixes) - 1:
+                break
+            if self.gains:
+                gain = self.gains[layer]
+                size = lax.stop_gradient(root(jnp.mean(values * values, 1, keepdims=True)))
+                used = jnp.where((variant == 1) & (gain * size > _SOFT), _SOFT / size, gain)
+                values = jnp.tanh(used * values) / jnp.minimum(gain, 1)
+            else:
+                values = jax.nn.relu(values)
+        return values
+
+
+def network(
+    layers: Layers, table: DeviceTable, unit: Scalar, solve_head: bool = False
+) -> tuple[Network, Scalar]:
+    """The model for `layers` on a table in `unit`s, and the unit of its scores."""
+    shapes = list(zip(layers.widths, (table.shape[1], *layers.widths), strict=False))
+    if (size := sum(map(math.prod, shapes))) > MAX_WEIGHTS:
+        raise InputError(f"a network is limited to {MAX_WEIGHTS:,} weights, and this has {size:,}")
+    xp: Any = jnp if is_traced(layers, unit) else np
+    mixes, gains = [], []
+    parts: list[list[tuple[Set, tuple[int, ...]]]] = []
+    for shape, bias, (radius, shift) in zip(shapes, layers.biases, layers.budgets(), strict=True):
+        unit, slope, shift = common_unit(radius * unit, shift)
+        if not is_traced(unit) and math.isinf(unit):
+            raise InputError("the network's values overflow float64: rescale the data or the radii")
+        mixes.append((slope, None if bias is None else shift))
+        parts.append([(layers.weights(shape[0]), shape)])
+        if bias is not None:
+            parts[-1].append((Ball(1.0, math.inf if layers.rowwise else 2), shape[:1]))
+        if layers.activation == "tanh" and len(parts) < len(shapes):
+            gains.append(xp.clip(unit, *_GAINS))
+            unit = xp.minimum(unit, 1.0) if xp is jnp else min(unit, 1.0)
+    head = tuple(each for each, _ in parts.pop()) if solve_head else ()
+    sets, sizes = zip(*(part for layer in parts for part in layer), strict=True)
+    anchor = tuple(jnp.zeros(shape, table.dtype) for shape in sizes)
+    cast = functools.partial(jax.tree.map, lambda v: jnp.asarray(v, table.dtype))
+    factors = cast(tuple(mixes)), cast(tuple(gains))
+    return Network(table.dense(), sets, anchor, *factors, head, layers.widths[-1]), unit

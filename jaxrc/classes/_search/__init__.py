@@ -1,0 +1,1 @@
+"""Suprema that have to be searched for."""

@@ -1,0 +1,1 @@
+"""Classes that are made from other classes."""
