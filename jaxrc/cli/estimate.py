@@ -1,19 +1,20 @@
 """`jaxrc estimate`."""
 
+import contextlib
 import math
 from typing import Any
 
-import jax
 import msgspec
 
 import jaxrc
 from jaxrc._core.errors import InputError
 from jaxrc._core.results import MEANINGS, Estimate, rounded_up
 from jaxrc._studies.bracket import upper_side
-from jaxrc.cli import inputs
-from jaxrc.cli.output import Outcome, table
+from jaxrc.cli import cluster, inputs
+from jaxrc.cli.output import Outcome, attempt, table
 from jaxrc.cli.schema import Common, Draws, Estimating, Functions
 from jaxrc.cli.settings import Settings
+from jaxrc.cli.signals import signals
 
 _BOUNDS_ENTRIES = 2**28
 
@@ -25,10 +26,7 @@ def run(settings: Settings) -> Outcome:
     if own.picture == "loss" and not chosen.loss:
         raise InputError("--picture loss needs --loss")
     if own.distributed:
-        try:
-            jax.distributed.initialize()
-        except ValueError as error:
-            raise InputError(f"--distributed found no Slurm or Open MPI job: {error}") from None
+        cluster.join()
     data = inputs.read(settings, streams=family in ("finite", "linear"))
     cls = inputs.make_class(settings, data)
     problem: tuple[Any, Any, Any] = (cls, data.x, data.y)
@@ -37,30 +35,35 @@ def run(settings: Settings) -> Outcome:
         name: getattr(own, name) for name in ("rtol", "atol", "seconds", "checkpoint", "shard")
     }
     history: list[Estimate] | None = [] if common.plot and own.picture == "convergence" else None
+    stopped = False
     try:
-        found, status = (
-            jaxrc.run(cls, data.x, data.y, key=common.seed, history=history, **draws, **limits),
-            0,
-        )
+        found = jaxrc.run(*problem, key=common.seed, history=history, **draws, **limits)
     except jaxrc.Interrupted as interrupted:
         if interrupted.estimate is None:
             raise
-        found, status = interrupted.estimate, 130
-    record = as_record(found) | data.record | {"interrupted": bool(status)}
+        found, stopped = interrupted.estimate, True
+    signals.hold()
+    record = as_record(found) | data.record
     rows = _rows("lower" if found.kind == "lower" else "complexity", found)
-    bounds: dict[str, Any] = {}
-    if found.kind == "lower" and not status:
-        upper = upper_side(found, *problem, key=common.seed, **draws)
-        record |= {"lower": as_record(found), "upper": as_record(upper)}
-        rows += _rows("upper", upper)
-        bounds = {"upper bound": upper.value} if upper.value < math.inf else {}
-    elif not status and (
-        math.prod(data.x.shape) <= _BOUNDS_ENTRIES if own.bounds is None else own.bounds
+    bounds: dict[str, float] = {}
+    failures: list[str] = []
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        attempt("the upper bound", failures),
+        signals.stoppable(),
     ):
-        bounds = record["bounds"] = jaxrc.bounds.closed_forms(*problem)
-        rows += [(f"bound: {name}", rounded_up(value)) for name, value in bounds.items()]
+        if found.kind == "lower":
+            upper = upper_side(found, *problem, key=common.seed, **draws)
+            record |= {"lower": as_record(found), "upper": as_record(upper)}
+            rows += _rows("upper", upper)
+            bounds = {"upper bound": upper.value} if upper.value < math.inf else {}
+        elif math.prod(data.x.shape) <= _BOUNDS_ENTRIES if own.bounds is None else own.bounds:
+            bounds = record["bounds"] = jaxrc.bounds.closed_forms(*problem)
+            rows += [(f"bound: {name}", rounded_up(value)) for name, value in bounds.items()]
+    record |= {"interrupted": bool(signals.status), "notes": (*found.notes, *failures)}
     lines = [data.summary, table([("class", inputs.describe(settings)), *rows])]
-    lines += ["Interrupted: this is the estimate so far."] * bool(status)
+    if signals.status:
+        lines.append(f"Interrupted{': this is the estimate so far' * stopped}.")
 
     def figure() -> Any:
         if own.picture == "loss":
@@ -71,7 +74,7 @@ def run(settings: Settings) -> Outcome:
             return jaxrc.plots.suprema(jaxrc.quantile(*problem, key=common.seed, draws=size))
         return jaxrc.plots.convergence(history or [found], bounds)
 
-    return Outcome(lines, record, figure, status=status)
+    return Outcome(lines, record, figure, status=2 if failures else 0)
 
 
 def as_record(found: Estimate) -> dict[str, Any]:

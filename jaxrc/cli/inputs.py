@@ -156,7 +156,7 @@ def _linear(norm: Any = None, box: Any = None, **given: Any) -> FunctionClass:
 
 def _resolve(name: str, settings: Settings) -> Any:
     """A user's function, from beside the config, the working directory or an installed package."""
-    sys.path += [path for path in (str(settings.folder), os.getcwd()) if path not in sys.path]
+    sys.path += [path for path in settings.module_folders if path not in sys.path]
     try:
         found = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:

@@ -3,47 +3,51 @@
 import argparse
 import importlib
 import os
-import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from jaxrc import __version__
 from jaxrc._core.errors import InputError
 from jaxrc._core.text import printable
 from jaxrc.bench.suite import QUICK, STANDARD
-from jaxrc.cli.output import check_paths, emit
+from jaxrc.cli.output import complain, emit
+from jaxrc.cli.paths import check_paths
 from jaxrc.cli.schema import COMMANDS
 from jaxrc.cli.settings import add_flags, gather
+from jaxrc.cli.signals import signals
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run `jaxrc`. The status is 0, or 1 for a failed check, 2 for bad input and 130 for Ctrl-C."""
+    """Run `jaxrc`. The status is 0, 1 for a failed check, 2 for an error, or 128 + a signal."""
     flags = vars(_parser().parse_args(arguments))
     command, config = flags.pop("command"), flags.pop("config")
     if command == "bench" and config is None:
         config = QUICK if flags.get("quick") else STANDARD
-    try:
-        settings = gather(command, flags, config)
-        check_paths(settings)
-        outcome = importlib.import_module(f"jaxrc.cli.{command}").run(settings)
-        emit(outcome, settings)
-        status = outcome.status
-    except KeyboardInterrupt:
-        print("jaxrc: interrupted", file=sys.stderr)
-        status = 130
-    except BrokenPipeError:  # the reader has gone, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except (InputError, OSError, MemoryError) as error:
-        print(f"jaxrc: error: {printable(str(error)) or 'out of memory'}", file=sys.stderr)
-        return 2
-    if status == 130 and arguments is None:
-        sys.stdout.flush()
-        os._exit(status)  # a normal exit would wait for the device to finish its call
-    return status
+    with signals.handled():
+        try:
+            with signals.stoppable():
+                settings = gather(command, flags, config)
+                check_paths(settings)
+                outcome = importlib.import_module(f"jaxrc.cli.{command}").run(settings)
+            status = emit(outcome, settings)
+        except KeyboardInterrupt:
+            complain("interrupted")
+            status = 130
+        except (InputError, OSError, MemoryError) as error:
+            complain(f"error: {str(error) or 'out of memory'}")
+            status = 2
+        if signals.status and arguments is None:
+            os._exit(signals.status)  # a normal exit would wait for the device to finish its call
+    return signals.status or status
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="jaxrc", description="Rademacher complexity by Monte Carlo, on CPU and GPU."
     )
     parser.add_argument("--version", action="version", version=f"jaxrc {__version__}")

@@ -1,11 +1,12 @@
 """A command's result, on the terminal and in files."""
 
+import contextlib
 import csv
 import dataclasses
 import io
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,13 @@ import msgspec
 
 from jaxrc import __version__
 from jaxrc._core.errors import InputError
+from jaxrc._core.files import replace_file
 from jaxrc._core.text import printable
-from jaxrc.cli.schema import PATHS, Common
+from jaxrc.cli.schema import Common
 from jaxrc.cli.settings import Settings
+from jaxrc.cli.signals import signals
 
 FORMAT = 1
-_SUFFIXES = {"output": (".json", ".csv"), "plot": (".png", ".svg")}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,26 +41,26 @@ class Outcome:
     status: int = 0
 
 
-def check_paths(settings: Settings) -> None:
-    """Refuse, before any work, a file that could not be written or that would replace an input."""
-    flat = settings.flat()
-    paths = {key: Path(flat[key]) for key in PATHS if key in flat}
-    for key, suffixes in _SUFFIXES.items():
-        if (path := paths.get(key)) is None:
-            continue
-        if path.suffix.lower() not in suffixes:
-            raise InputError(f"--{key} must end in {' or '.join(suffixes)}, got {str(path)!r}")
-        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-            raise InputError(f"--{key} {str(path)!r} cannot be written: is its folder there?")
-        others = [other for name, other in paths.items() if name != key]
-        if path.resolve() in [
-            Path(other).resolve() for other in (*others, *flat.get("compare", ()))
-        ]:
-            raise InputError(f"--{key} {str(path)!r} would overwrite a file that this command uses")
+def complain(message: str) -> None:
+    """One line on standard error, if that is still there."""
+    with contextlib.suppress(OSError):
+        print(f"jaxrc: {printable(message)}", file=sys.stderr, flush=True)
 
 
-def emit(outcome: Outcome, settings: Settings) -> None:
-    """Print the outcome, and write the files that were asked for."""
+@contextlib.contextmanager
+def attempt(what: str, failures: list[str]) -> Iterator[None]:
+    """A step whose failure must cost nothing else: it is reported, and added to `failures`."""
+    try:
+        yield
+    except Exception as error:
+        cause = str(error) if isinstance(error, InputError) else repr(error)
+        failures.append(f"{what} failed: {getattr(error, 'strerror', None) or cause}")
+        if not isinstance(error, BrokenPipeError):  # the reader has gone, as `head` does
+            complain(f"error: {failures[-1]}")
+
+
+def emit(outcome: Outcome, settings: Settings) -> int:
+    """Save, print and draw the outcome, each whatever becomes of the others. Gives the status."""
     common = settings[Common]
     about = {
         "format": FORMAT,
@@ -68,21 +70,37 @@ def emit(outcome: Outcome, settings: Settings) -> None:
     }
     if jax := sys.modules.get("jax"):
         if jax.process_index():
-            return
+            return outcome.status
         about["device"] = f"{jax.device_count()} × {jax.devices()[0].device_kind}"
     about["settings"] = settings.flat()
     text = msgspec.json.format(_encode(outcome.record | about)).decode()
-    lines = (printable(line) for part in outcome.lines for line in part.split("\n"))
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    print(text if common.json else "\n".join(lines), flush=True)
+    failures: list[str] = []
     if common.output is not None:
-        path = Path(common.output)
-        if path.suffix.lower() == ".csv":
-            text = _as_csv([row | about for row in outcome.rows or [outcome.record]])
-        path.write_text(text, encoding="utf-8", newline="")
-    if common.plot is not None and outcome.status != 130:
-        outcome.figure().savefig(common.plot)
+        with attempt(f"writing {common.output!r}", failures):
+            saved = text
+            if Path(common.output).suffix.lower() == ".csv":
+                saved = _as_csv([row | about for row in outcome.rows or [outcome.record]])
+            replace_file(common.output, saved.encode())
+    with attempt("printing the result", failures):
+        lines = (printable(line) for part in outcome.lines for line in part.split("\n"))
+        _show(text if common.json else "\n".join(lines))
+    if common.plot is not None and not signals.status:
+        with attempt(f"drawing {common.plot!r}", failures):
+            picture = io.BytesIO()
+            with signals.stoppable():
+                outcome.figure().savefig(picture, format=Path(common.plot).suffix[1:].lower())
+            replace_file(common.plot, picture.getvalue())
+    return 2 if failures else outcome.status
+
+
+def _show(text: str) -> None:
+    try:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        print(text, flush=True)
+    except OSError:  # Python would try again at exit, and fail aloud
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
 
 
 def table(rows: Iterable[Sequence[Any]], header: Sequence[str] = ()) -> str:
@@ -105,7 +123,7 @@ def table(rows: Iterable[Sequence[Any]], header: Sequence[str] = ()) -> str:
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
-def _encode(value: Any) -> bytes:
+def _encode(value: object) -> bytes:
     """Infinity becomes null."""
     return msgspec.json.encode(value, enc_hook=lambda array: array.tolist())
 

@@ -1,6 +1,7 @@
 """Flags and a TOML config, merged and checked against the schema."""
 
 import argparse
+import contextlib
 import dataclasses
 import difflib
 import re
@@ -14,20 +15,26 @@ from msgspec import inspect as types
 
 from jaxrc._core.errors import InputError
 from jaxrc.cli.schema import COMMANDS, PATHS
+from jaxrc.tables._words import whole
 
 G = TypeVar("G", bound=msgspec.Struct)
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """One command's settings, by group. `folder` is where the config lies."""
+    """One command's settings, by group."""
 
     command: str
     groups: dict[type, Any]
-    folder: Path
+    config: Path | None
 
     def __getitem__(self, group: type[G]) -> G:
         return self.groups[group]
+
+    @property
+    def module_folders(self) -> list[str]:
+        """Where a user's module may lie, after the installed packages."""
+        return [*([str(self.config.absolute().parent)] if self.config else []), str(Path.cwd())]
 
     def flat(self) -> dict[str, Any]:
         """Every setting that has a value, under its config key."""
@@ -38,7 +45,7 @@ class Settings:
 def add_flags(parser: argparse.ArgumentParser, command: str) -> None:
     """One flag for each setting. Values stay text until the schema converts them."""
     # Before Python 3.14, argparse takes -1e-3 for a flag.
-    parser._negative_number_matcher = re.compile(r"-\.?\d")
+    parser._negative_number_matcher = re.compile(r"-(\.?\d|inf)", re.I)
     parser.add_argument("--config", metavar="FILE", help="A TOML file. Flags override it.")
     for group in COMMANDS[command][1]:
         section = parser.add_argument_group((group.__doc__ or "").split(".")[0].lower())
@@ -77,12 +84,29 @@ def gather(command: str, flags: dict[str, Any], config: str | Path | None) -> Se
             if key in flags or key in stored:
                 value = flags[key] if key in flags else stored[key]
                 listed = isinstance(kind, types.ListType) and not isinstance(value, list)
-                own[key] = [value] if listed else value
+                own[key] = _typed(key, [value] if listed else value, kind)
         try:
             found[group] = msgspec.convert(own, group, strict=False)
         except msgspec.ValidationError as error:
             raise InputError(f"bad setting: {str(error).replace('`$.', '`')}") from None
-    return Settings(command, found, Path(config or ".").absolute().parent if config else Path.cwd())
+    return Settings(command, found, None if config is None else Path(config))
+
+
+def _typed(key: str, value: object, kind: types.Type) -> object:
+    """The value with its numbers read as people type them. The schema refuses what is left."""
+    if isinstance(value, list) and isinstance(kind, types.ListType | types.TupleType):
+        each = kind.item_type if isinstance(kind, types.ListType) else kind.item_types[0]
+        return [_typed(key, item, each) for item in value]
+    if not isinstance(value, str):
+        return value
+    if "\0" in value:
+        raise InputError(f"bad setting: `{key}` holds a null character")
+    with contextlib.suppress(ValueError):
+        if isinstance(kind, types.IntType):
+            return whole(value)
+        if isinstance(kind, types.FloatType):
+            return float(value.replace("−", "-"))
+    return value
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -101,5 +125,6 @@ def _fields(group: type) -> Iterator[tuple[str, types.Type, str]]:
     struct: Any = types.type_info(group)
     for field in struct.fields:
         kind = field.type.type
-        kind = kind.types[0] if isinstance(kind, types.UnionType) else kind
+        if isinstance(kind, types.UnionType) and len(kind.types) == 2:
+            kind = kind.types[0]
         yield field.encode_name, kind, field.type.extra_json_schema["description"]

@@ -1,5 +1,6 @@
-"""Users' text in messages, and the ranges that users type."""
+"""Users' text in messages, and the numbers and ranges that users type."""
 
+import contextlib
 import re
 import shlex
 import sys
@@ -31,11 +32,20 @@ def flag(name: str, *values: str) -> str:
     return f"--{name}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
 
 
+def whole(text: str) -> int:
+    """The whole number in 1000, +1_000, 1,000, 1000. or 1e3. Raises ValueError for other text."""
+    text = text.replace(",", "") if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text) else text
+    if not float(text).is_integer():
+        raise ValueError(text)
+    return int(float(text)) if re.search("[.eE]", text) else int(text)
+
+
 def span(text: str, name: str) -> range:
     """The 0-based range meant by "3", "3-7" or "3-", given to the flag `name`."""
-    if match := re.fullmatch(r"\s*(\d{1,18})(-(\d{0,18}))?\s*", text):
-        start = int(match[1])
-        stop = int(match[3] or END) if match[2] else start
-        if 1 <= start <= stop:
+    first, dash, last = text.strip().partition("-")
+    with contextlib.suppress(ValueError):
+        start = whole(first)
+        stop = whole(last) if last else END if dash else start
+        if 1 <= start <= stop <= END:
             return range(start - 1, stop)
     raise InputError(f"--{name} takes 3, 3-7 or 3-, counting from 1, and not {quote(text)}.")

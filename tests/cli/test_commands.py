@@ -6,38 +6,15 @@ import subprocess
 import sys
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import jaxrc
 from jaxrc import Finite, Kernel, Linear, losses
 from jaxrc.cli import inputs, main
-from tests.oracles import ROOT, normal
-
-X, Y = normal(100, 6), np.arange(100) % 2
-NAMES = ["=1+1", "$x^{$", "\x1b[31m[bold]", "d", "e", "f"]
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    np.save("x.npy", X)
-    pd.DataFrame(X, columns=NAMES).to_csv("x.csv", index=False)
-    pd.DataFrame(X, columns=NAMES).assign(y=Y).to_csv("xy.csv", index=False)
-    pd.DataFrame(X > 1, columns=NAMES).astype(int).to_csv("losses.csv", index=False)
-    return tmp_path
-
-
-@pytest.fixture
-def cli(capsys):
-    def call(line):
-        status = main(shlex.split(line))
-        out, err = capsys.readouterr()
-        assert (status, err) == (0, "")
-        return json.loads(out) if "--json" in line else out
-
-    return call
+from jaxrc.cli.main import _parser
+from jaxrc.cli.settings import gather
+from tests.cli.conftest import NAMES, X, Y
+from tests.oracles import ROOT
 
 
 @pytest.mark.parametrize(
@@ -178,9 +155,12 @@ def test_pictures_and_saved_json(cli, folder, command, words):
         ("estimate x.npy --loss hing", "", "unknown loss"),
         ("estimate x.npy --loss clip=1:2:3", "", "lo:hi"),
         ("estimate x.npy --model absent:make", "", "cannot load"),
-        ("estimate x.csv --output x.csv", "", "would overwrite"),
+        ("estimate x.npy --draws 1.5", "", "draws"),
+        ("estimate x.npy --draws 1e999999999", "", "draws"),
+        ("estimate x.npy --draws inf", "", "draws"),
+        ("estimate x.npy --rtol 0,5", "", "rtol"),
+        ("estimate x.npy", 'output = "a\\u0000.json"', "null character"),
         ("estimate x.csv --plot p.gif", "", ".png or .svg"),
-        ("estimate x.csv --output no/r.json", "", "cannot be written"),
         ("certify losses.csv", "", "--range"),
         ("certify x.csv --range 0 1", "", "outside the loss range"),
         ("certify x.csv --range 0 1 --class linear", "", "bounded loss"),
@@ -194,6 +174,35 @@ def test_refusals_are_one_line_and_a_status(capsys, folder, command, config, mes
     out, err = capsys.readouterr()
     assert (out, err.count("\n")) == ("", 1)
     assert message in err
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--radius .5,5.,+1 --gamma 1_0.5", {"radius": [0.5, 5, 1], "gamma": 10.5}),
+        (
+            "--draws 1e6 --degree +3 --hidden 1e1,8.",
+            {"draws": 10**6, "degree": 3, "hidden": [10, 8]},
+        ),
+        ("--draws 1,000 --seed 9007199254740993", {"draws": 1000, "seed": 2**53 + 1}),
+        (
+            "--box -inf -.5 --missing-codes -Inf,9.",
+            {"box": (-np.inf, -0.5), "missing_codes": [-np.inf, 9]},
+        ),
+        ("--label 1e1 --norm inf", {"label": "1e1", "norm": "inf"}),
+    ],
+)
+def test_numbers_as_people_type_them(flags, expected):
+    given = vars(_parser().parse_args(["estimate", *flags.split()]))
+    found = gather("estimate", given, None).flat()
+    assert {key: found[key] for key in expected} == expected
+
+
+@pytest.mark.parametrize("line", ["estimate a \x1b[2J", "sweep --\x1b[2J", "--=\x1b[2J", "\x1b[2J"])
+def test_usage_errors_cannot_steer_the_terminal(capsys, line):
+    with pytest.raises(SystemExit, match="2"):
+        main(line.split())
+    assert "\x1b[2J" not in capsys.readouterr().err
 
 
 def test_help_does_not_import_jax():
