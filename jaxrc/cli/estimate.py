@@ -9,6 +9,7 @@ import msgspec
 import jaxrc
 from jaxrc._core.errors import InputError
 from jaxrc._core.results import MEANINGS, Estimate, rounded_up
+from jaxrc._core.types import Scalar
 from jaxrc._studies.bracket import upper_side
 from jaxrc.cli import cluster, inputs
 from jaxrc.cli.output import Outcome, attempt, table
@@ -37,7 +38,7 @@ def run(settings: Settings) -> Outcome:
     history: list[Estimate] | None = [] if common.plot and own.picture == "convergence" else None
     stopped = False
     try:
-        found = jaxrc.run(*problem, key=common.seed, history=history, **draws, **limits)
+        found = jaxrc.run(cls, data.x, data.y, key=common.seed, history=history, **draws, **limits)
     except jaxrc.Interrupted as interrupted:
         if interrupted.estimate is None:
             raise
@@ -45,7 +46,7 @@ def run(settings: Settings) -> Outcome:
     signals.hold()
     record = as_record(found) | data.record
     rows = _rows("lower" if found.kind == "lower" else "complexity", found)
-    bounds: dict[str, float] = {}
+    bounds: dict[str, Scalar] = {}
     failures: list[str] = []
     with (
         contextlib.suppress(KeyboardInterrupt),
