@@ -10,6 +10,7 @@ import numpy as np
 from jaxrc._core.errors import InputError
 from jaxrc._core.pytree import is_traced, pytree, static
 from jaxrc._lipschitz.interval import Array, point
+from jaxrc._lipschitz.pointwise import check_pointwise
 from jaxrc._lipschitz.program import Program, TracedFunctionError, label_use
 from jaxrc._lipschitz.rules import NoRuleError
 from jaxrc._lipschitz.sample import steepens, survey
@@ -99,8 +100,11 @@ def lipschitz(fn: Callable[..., Any], interval: tuple[Any, Any], labels: Any = N
     elif (use := label_use(fn)) == "required" and labels is None:
         raise InputError("the function takes a label: pass labels")
     elif use == "unused" or labels is None:
+        check_pointwise(fn, labelled=False)
         unary, labels = fn, None
         fn = lambda score, _: unary(score)  # noqa: E731
+    else:
+        check_pointwise(fn, labelled=True)
     lo, hi = (np.full(1 if labels is None else len(labels), end) for end in interval)
     lo, hi, labels = checked_ranges(lo, hi, labels)
     return _examine(Program(fn, getattr(labels, "dtype", None)), lo, hi, labels)[1]

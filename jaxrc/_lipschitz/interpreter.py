@@ -22,6 +22,7 @@ MAX_ELEMENTS = 256  # of an array inside the function: each element is interpret
 CALLS = {
     "jit": "jaxpr",
     "closed_call": "call_jaxpr",
+    "eval_jaxpr": "call_jaxpr",
     "custom_jvp_call": "call_jaxpr",
     "custom_vjp_call": "call_jaxpr",
     "remat2": "jaxpr",
@@ -76,7 +77,7 @@ class Interpreter:
             return [_move(eqn, operands)]
         if name == "convert_element_type" and (converted := self._convert(eqn, operands[0])):
             return converted
-        if name in RULES and _is_real(eqn):
+        if name in RULES and _is_real(eqn) and len(operands) < 64:  # a ufunc takes no more
             return [self._map(name, operands, params)]
         if name.startswith("reduce_") and (rule := _REDUCTIONS.get(name.removeprefix("reduce_"))):
             axes = params["axes"]

@@ -94,12 +94,7 @@ class Program:
         self._usual = 0.0
 
         def scalar(score: Any, label: Any) -> Any:
-            value = jnp.asarray(fn(score, label if self.labelled else None))
-            if value.size != 1 or jnp.iscomplexobj(value):
-                raise InputError(
-                    f"a loss must map one score to one real number, not to {jax.typeof(value)}"
-                )
-            return value.reshape(()).astype(float)
+            return jnp.asarray(fn(score, label if self.labelled else None), float).reshape(())
 
         with tracing_a_loss(), _on_host():
             self._jaxpr = jax.make_jaxpr(scalar)(np.float64(0), self._label_dtype(0))

@@ -8,6 +8,7 @@ narrow, that holds its kink.
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -147,6 +148,15 @@ def _pow(path: Path, x: Jet, y: Jet, **_: Any) -> Jet:
     return RULES["exp"](path, _mul(path, y, RULES["log"](path, x)))
 
 
+def _fma(path: Path, a: Jet, b: Jet, c: Jet, **_: object) -> Jet:
+    return _add(path, _mul(path, a, b), c)
+
+
+def _polynomial(path: Path, x: Jet, *coefficients: Jet, **_: object) -> Jet:
+    """Horner's rule. The constant term comes first."""
+    return reduce(lambda total, term: _fma(path, total, x, term), reversed(coefficients))
+
+
 def _max(path: Path, a: Jet, b: Jet, **_: Any) -> Jet:
     first = path.side(a, b, kink=True) >= 0
     lo, hi = np.maximum(a.value.lo, b.value.lo), np.maximum(a.value.hi, b.value.hi)
@@ -223,6 +233,7 @@ def _cosh(x: Interval) -> Interval:
 
 _ERF_ERROR = 1e-12  # SciPy's erfc loses accuracy in its tail
 _TWO = point(2.0)
+_LN2, _PI = (Jet(point(value).through(np.positive)) for value in (np.log(2), np.pi))
 
 RULES: dict[str, Rule] = {
     "add": _add,
@@ -232,6 +243,10 @@ RULES: dict[str, Rule] = {
     "mul": _mul,
     "div": _div,
     "rem": lambda p, a, b, **_: _sub(p, a, _mul(p, b, truncate(p, _div(p, a, b)))),
+    "fma": _fma,
+    "fmuladd": _fma,
+    "polynomial": _polynomial,
+    "one_minus_square": lambda p, x, **_: _sub(p, constant(1.0), _power(p, x, y=2)),
     "integer_pow": _power,
     "pow": _pow,
     "square": lambda p, x, **_: _power(p, x, y=2),
@@ -242,6 +257,9 @@ RULES: dict[str, Rule] = {
     "expm1": _smooth(lambda x: x.through(np.expm1), lambda x, f: _exp(x)),
     "log": _smooth(lambda x: x.through(np.log), lambda x, f: x.reciprocal()),
     "log1p": _smooth(lambda x: x.through(np.log1p), lambda x, f: (ONE + x).reciprocal()),
+    "exp2m1": lambda p, x, **_: RULES["expm1"](p, _mul(p, x, _LN2)),
+    "log2": lambda p, x, **_: _div(p, RULES["log"](p, x), _LN2),
+    "log2p1": lambda p, x, **_: _div(p, RULES["log1p"](p, x), _LN2),
     "logistic": _smooth(_sigmoid, lambda x, f: _sigmoid_slope(x)),
     "tanh": _smooth(
         lambda x: x.through(np.tanh).clip(-1.0, 1.0),
@@ -253,6 +271,9 @@ RULES: dict[str, Rule] = {
     "atan": _smooth(lambda x: x.through(np.arctan), lambda x, f: (ONE + x.power(2)).reciprocal()),
     "sin": _smooth(sine, lambda x, f: sine(x, 1)),
     "cos": _smooth(lambda x: sine(x, 1), lambda x, f: -sine(x)),
+    "sinpi": lambda p, x, **_: RULES["sin"](p, _mul(p, x, _PI)),
+    "cospi": lambda p, x, **_: RULES["cos"](p, _mul(p, x, _PI)),
+    "atanpi": lambda p, x, **_: _div(p, RULES["atan"](p, x), _PI),
     "erf": _smooth(lambda x: x.through(special.erf, _ERF_ERROR), lambda x, f: _erf_slope(x)),
     "erfc": _smooth(
         lambda x: (-x).through(lambda t: special.erfc(-t), _ERF_ERROR), lambda x, f: -_erf_slope(x)

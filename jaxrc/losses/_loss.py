@@ -16,12 +16,20 @@ from jaxrc._core.pinned import Pinned, stamp
 from jaxrc._core.pytree import is_traced, pytree, static
 from jaxrc._lipschitz.constants import Constants, checked_ranges, is_range, per_example
 from jaxrc._lipschitz.interval import Array
+from jaxrc._lipschitz.pointwise import check_pointwise
 from jaxrc._lipschitz.program import label_use, tracing_a_loss
 from jaxrc._lipschitz.table import outward
 from jaxrc.losses._step import MARGIN, Step, valid_labels
 
-# They multiply by the label, so that a label 0 would silently make them constant.
-_OPTAX_MARGIN_LOSSES = ("hinge_loss", "perceptron_loss")
+# Each reads one of {0, 1} and {−1, 1}, and is silently wrong on the other.
+_OPTAX_MARGIN_LOSSES = ("hinge_loss", "perceptron_loss", "sparsemax_loss")
+_OPTAX_VECTOR_LOSSES = {
+    "softmax_cross_entropy": "losses.softmax_cross_entropy()",
+    "safe_softmax_cross_entropy": "losses.softmax_cross_entropy()",
+    "softmax_cross_entropy_with_integer_labels": "losses.softmax_cross_entropy()",
+    "multiclass_hinge_loss": "losses.hinge() @ losses.multiclass_margin()",
+    "multiclass_perceptron_loss": "optax.losses.perceptron_loss @ losses.multiclass_margin()",
+}
 
 
 @dataclass(frozen=True)
@@ -68,9 +76,10 @@ class Loss:
         name, module = getattr(fn, "__name__", "function"), getattr(fn, "__module__", None) or ""
         if module.startswith("jaxrc.losses"):
             raise InputError(f"losses.{name} makes a loss: call it, as in losses.{name}()")
-        if module.startswith("optax.") and "softmax" in name:
-            raise InputError(f"{name} takes a vector of scores: use losses.softmax_cross_entropy()")
+        if module.startswith("optax.") and (instead := _OPTAX_VECTOR_LOSSES.get(name)):
+            raise InputError(f"{name} takes a vector of scores: use {instead}")
         steps: tuple[Step, ...] = (Step(fn, label=label_use(fn), declared=lipschitz),)
+        check_pointwise(fn, steps[0].label != "unused")
         if module.startswith("optax.") and name in _OPTAX_MARGIN_LOSSES:
             steps = (MARGIN, Step(_OfMargin(fn), declared=lipschitz))
         vars(self).update(steps=steps, name=name)

@@ -1,5 +1,7 @@
 """The steps that a loss is a chain of, and what they ask of labels."""
 
+import pkgutil
+import sys
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -35,6 +37,16 @@ class Step:
         if self.label == "unused" or label is None:
             return self.fn(score, *self.parameters)
         return self.fn(score, label, *self.parameters)
+
+    def __getstate__(self) -> dict[str, object]:
+        """JAX's own functions go by name: some cannot be pickled, and a copy would recompile."""
+        module, name = (getattr(self.fn, part, None) or "" for part in ("__module__", "__name__"))
+        named = module.startswith("jax.") and getattr(sys.modules[module], name, None) is self.fn
+        return vars(self) | ({"fn": f"{module}:{name}"} if named else {})
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        fn = state["fn"]
+        vars(self).update(state, fn=pkgutil.resolve_name(fn) if isinstance(fn, str) else fn)
 
 
 def valid_labels(use: LabelUse, labels: Any, classes: int | None) -> Any:

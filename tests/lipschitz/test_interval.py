@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jaxrc._lipschitz.interval import ONE, Interval
-from jaxrc._lipschitz.rules import RULES, Jet, Path
+from jaxrc._lipschitz.rules import RULES, Jet, Path, constant
 
 EXTREMES = [0.0, 1.0, -1.0, 0.5, 0.1, -3.0, 5e-324, -1e-200, 1e-170, 1e170, -1e300, 1.7e308]
 
@@ -36,17 +36,31 @@ FUNCTIONS = {
     "rsqrt": lambda x: x**-0.5,
     "square": lambda x: x * x,
     "exp2": lambda x: 2**x,
+    "exp2m1": lambda x: 2**x - 1,
+    "log2": lambda x: mpmath.log(x, 2),
+    "log2p1": lambda x: mpmath.log(1 + x, 2),
+    "sinpi": mpmath.sinpi,
+    "cospi": mpmath.cospi,
+    "atanpi": lambda x: mpmath.atan(x) / mpmath.pi,
+    "one_minus_square": lambda x: 1 - x * x,
+    "fma": lambda x: x * x + 0.3,
+    "fmuladd": lambda x: x * x - 0.7,
+    "polynomial": lambda x: 1 + 5 * x + x * x**2 - 0.1 * x**3,
 }
+# The operands after the first. None stands for the score.
+OPERANDS = {"fma": (None, 0.3), "fmuladd": (None, -0.7), "polynomial": (1, 5, None, -0.1)}
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_rules_hold_the_value_and_the_derivative(name):
     rng, fn = np.random.default_rng(1), FUNCTIONS[name]
     lo = rng.normal(size=40) * 10 ** rng.uniform(-6, 0.7, 40)
-    lo = np.abs(lo) if name in ("log", "log1p", "sqrt", "rsqrt") else lo
+    lo = np.abs(lo) if name in ("log", "log1p", "log2", "log2p1", "sqrt", "rsqrt") else lo
     hi = lo + rng.choice([0, 1e-9, 0.1, 4], 40)
+    score = Jet(Interval(lo, hi), ONE)
+    others = [score if value is None else constant(value) for value in OPERANDS.get(name, ())]
     with np.errstate(all="ignore"):
-        jet = RULES[name](Path(np.zeros(40, int)), Jet(Interval(lo, hi), ONE))
+        jet = RULES[name](Path(np.zeros(40, int)), score, *others)
     with mpmath.workdps(120):
         for i in range(40):
             for x in map(mpmath.mpf, (lo[i], (lo[i] + hi[i]) / 2, hi[i])):

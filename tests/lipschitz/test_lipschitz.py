@@ -79,8 +79,17 @@ TRUTHS = {
     "triangle wave": (lambda s: jnp.abs(s - jnp.round(s)), (-3, 3), None, 1),
     "class weights": (lambda s, y: jnp.asarray(WEIGHTS)[y] * jnp.abs(s), LINE, [0, 1, 2], 4),
     "double root": (lambda s: jnp.where(s > 0.3, s * s - 0.6 * s + 0.09, 0), (0, 1), None, 1.4),
+    "log2": (jnp.log2, (0.5, 9), None, 2 / np.log(2)),
+    "log10": (jnp.log10, (0.5, 9), None, 2 / np.log(10)),
     "offset range": (lambda s: (s - 1e8) ** 2, (1e8 - 1, 1e8 + 2), None, 4),
 }
+if hasattr(jax.lax, "polynomial"):  # from JAX 0.12
+    TRUTHS |= {
+        "polyval": (lambda s: jnp.polyval(jnp.array([2.0, 0, -1, 5]), s), (-1, 2), None, 23),
+        "polynomial": (lambda s, y: jax.lax.polynomial(s, [7.0, y, 2.0]), (0, 1), [3.0], 7),
+        "fma": (lambda s: jax.lax.fma(s, 3.0, jax.lax.fmuladd(s, s, 9.0)), (0, 1), None, 5),
+        "one minus square": (jax.lax.one_minus_square, (-3, 1), None, 6),
+    }
 
 
 @pytest.mark.parametrize(("fn", "interval", "labels", "truth"), TRUTHS.values(), ids=TRUTHS)

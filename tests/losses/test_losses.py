@@ -1,3 +1,5 @@
+import copy
+import pickle
 from functools import partial
 
 import jax
@@ -7,6 +9,7 @@ import optax
 import pytest
 from scipy import special
 
+import jaxrc
 from jaxrc import losses
 from jaxrc._core.errors import InputError
 from jaxrc._lipschitz import lipschitz
@@ -153,3 +156,58 @@ def test_vector_losses(loss, reference):
             loss(scores[0], label)
     assert np.isnan(jax.jit(loss.__call__)(scores[0], 3))
     assert np.isnan(bound(loss, *arguments[:2], np.array([3])).constants[0])
+
+
+COPIED = [
+    *(entry[0] for name, entry in (CATALOGUE | VECTOR).items() if name != "function before"),
+    *map(Loss, (jnp.multiply, jnp.square, jnp.sinc, jax.nn.relu, jax.nn.softplus)),
+    *map(Loss, (optax.losses.hinge_loss, optax.losses.huber_loss)),
+    losses.margin().then(losses.margin()),
+]
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda thing: pickle.loads(pickle.dumps(thing))])
+def test_losses_and_their_classes_can_be_copied(clone):
+    for loss in COPIED:
+        scores, labels = (S, 1) if loss.is_vector else (S, Y)
+        np.testing.assert_array_equal(clone(loss)(scores, labels), loss(scores, labels))
+        for transform in (jaxrc.compose, jaxrc.contract):
+            cls = jaxrc.symmetrize(transform(loss, jaxrc.Linear(2.0)))
+            assert jax.tree.flatten(clone(cls)) == jax.tree.flatten(cls)
+
+
+R, LABELS = S - Y, (Y > 0).astype(float)
+OPTAX = {
+    "hinge_loss": np.maximum(0, 1 - S * Y),
+    "perceptron_loss": np.maximum(0, -S * Y),
+    "sparsemax_loss": np.where(S * Y < -1, -S * Y, np.maximum(1 - S * Y, 0) ** 2 / 4),
+    "huber_loss": special.huber(1, R),
+    "l2_loss": R**2 / 2,
+    "squared_error": R**2,
+    "log_cosh": np.log(np.cosh(R)),
+    "sigmoid_binary_cross_entropy": np.logaddexp(0, -S * Y),
+    "sigmoid_focal_loss": special.expit(-S * Y) ** 2 * np.logaddexp(0, -S * Y),
+}
+
+
+@pytest.mark.filterwarnings("ignore:The function .* is deprecated")
+@pytest.mark.parametrize("name", [n for n, f in vars(optax.losses).items() if callable(f)])
+def test_every_optax_loss_is_right_or_refused(name):
+    fn = getattr(optax.losses, name)
+    if name in OPTAX:
+        labels = LABELS if name.startswith("sigmoid") else Y
+        np.testing.assert_allclose(Loss(fn)(S, labels), OPTAX[name], rtol=1e-4, atol=1e-7)
+        return
+    for form in (fn, partial(fn), lambda s, y: fn(s, y)):
+        with pytest.raises(InputError, match=r"vector of|one real number|other examples"):
+            Loss(form)
+
+
+def test_the_cures_for_optax_vector_losses_give_its_values():
+    scores, labels = np.random.default_rng(0).normal(size=(9, 3)), np.arange(9) % 3
+    for name in ("hinge_loss", "perceptron_loss"):
+        fn = getattr(optax.losses, f"multiclass_{name}")
+        with pytest.raises(InputError, match="use ") as refusal:
+            Loss(fn)
+        cure = eval(str(refusal.value).partition("use ")[2])
+        np.testing.assert_allclose(cure(scores, labels), fn(scores, labels), atol=1e-6)
