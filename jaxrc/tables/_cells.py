@@ -20,6 +20,11 @@ def parse(cell: str, mark: str = "") -> float | str:
 
     `mark` is the decimal mark. While it is unknown (""), 1.234 has a point and 1,234 is text.
     """
+    if mark != "," and "_" not in cell:
+        try:
+            return float(cell)
+        except ValueError:
+            pass
     cell = cell.strip()
     if (word := _WORDS.get(cell.lower())) is not None:
         return word

@@ -1,6 +1,7 @@
 """The part that each column plays: row labels, y or data."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -38,12 +39,15 @@ def assign_roles(source: Source, sample: list[np.ndarray], options: TableOptions
             raise InputError(f"--label takes one column, and {quote(options.label)} is several.")
     chosen = _find(source, options.columns or [], "columns")
     taken = {label, *_find(source, options.drop_columns or [], "drop-columns")}
-    index = [j for j in source.index if j not in taken and j not in chosen]
+    spoken_for = taken.union(chosen)
+    index = [j for j in source.index if j not in spoken_for]
+    taken.update(index)
     if source.labelled or options.first_column == "labels":
-        leading = [j for j in range(source.width) if j not in taken and j not in index][:-1]
+        leading = [j for j in range(source.width) if j not in taken][:-1]
         index += _leading_labels(source, sample, leading, chosen, options)
+    spoken_for.update(index)
     dated = [j for j, column in enumerate(sample) if all(map(is_date, map(show, column[:20])))]
-    index = [j for j in dated if j not in (*taken, *index, *chosen)] + index
+    index = [j for j in dated if j not in spoken_for] + index
     taken.update(index)
     data = [j for j in chosen or range(source.width) if j not in taken]
     if not data:
@@ -92,23 +96,27 @@ def _leading_labels(
 
 def _find(source: Source, specs: list[str], flag: str) -> list[int]:
     """The columns meant by names or, failing that, by numbers and ranges."""
-    names, found = source.names or [], []
+    names, found, unseen = source.names or [], [], np.ones(source.width, bool)
+    places = defaultdict(list)
+    for j, name in enumerate(names if specs else ()):
+        places[name].append(j)
     for spec in map(str.strip, specs):
-        if names.count(spec) > 1:
-            numbers = listing([str(j + 1) for j, name in enumerate(names) if name == spec])
+        if len(places[spec]) > 1:
+            numbers = listing([str(j + 1) for j in places[spec]])
             raise InputError(f"Columns {numbers} are all {quote(spec)}. Give --{flag} a number.")
-        if spec in names:
-            found.append(names.index(spec))
-            continue
-        wanted = span(spec, flag) if re.fullmatch(r"\d+(-\d*)?", spec) else None
+        wanted = next((range(j, j + 1) for j in places[spec]), None)
+        if wanted is None and re.fullmatch(r"\d+(-\d*)?", spec):
+            wanted = span(spec, flag)
         if wanted is None or wanted.start >= source.width or source.width < wanted.stop < END:
             known = f": {listing([quote(name) for name in names])}" if names else ", with no names"
             raise InputError(
                 f"--{flag} asks for column {quote(spec)}, "
                 f"but the table has {count(source.width, 'column')}{known}."
             )
-        found += range(source.width)[wanted.start : wanted.stop]
-    return list(dict.fromkeys(found))
+        part = unseen[wanted.start : wanted.stop]
+        found += (wanted.start + np.flatnonzero(part)).tolist()
+        part[:] = False
+    return found
 
 
 @np.errstate(over="ignore", invalid="ignore")

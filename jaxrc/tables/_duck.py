@@ -29,7 +29,7 @@ def connect(path: str) -> Iterator[tuple[Any, str]]:
     }
     try:
         with duckdb.connect(config=config) as connection:
-            connection.execute("SET enable_progress_bar = false")
+            connection.execute("SET enable_progress_bar = false; SET parquet_metadata_cache = true")
             if connection.execute("FROM glob(?)", [pattern]).fetchall() != [(path,)]:
                 raise InputError("DuckDB cannot open a file of this name. Rename it.")
             yield connection, pattern

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from jaxrc._core.errors import InputError
+from jaxrc.tables import _limits
 from jaxrc.tables._cells import decimal_mark, is_date, is_number, parse
 from jaxrc.tables._words import count, quote
 from jaxrc.tables.options import TableOptions
@@ -44,6 +45,7 @@ def split(lines: Iterable[str], separator: str, skipped: int) -> Iterator[Row]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = skipped + 1
     for cells in reader:
+        _limits.check_width(len(cells), _limits.COLUMNS)
         # A lone "" is how pandas writes the missing value of a single column.
         yield line, cells if len(cells) == 1 or any(map(str.strip, cells)) else []
         line = skipped + reader.line_num + 1

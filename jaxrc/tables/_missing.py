@@ -15,7 +15,9 @@ _CODES = np.array(_FRACTIONAL_CODES + _WHOLE_CODES)
 def matches(column: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """Which cells equal one of the codes, as written or as float32 stored it."""
     with np.errstate(over="ignore"):
-        return np.isin(column, [codes, codes.astype(np.float32)])
+        codes = np.concatenate([codes, codes.astype(np.float32)])
+    # isin loops over the codes, which is slow for the many short columns of a wide table.
+    return np.isin(column, codes) if len(column) > 1000 else (column[:, None] == codes).any(axis=1)
 
 
 class Census:

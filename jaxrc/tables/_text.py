@@ -5,13 +5,15 @@ import os
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, compress, islice
+from typing import IO
 
 import numpy as np
 
 from jaxrc._core.errors import InputError
-from jaxrc.tables import _duck
+from jaxrc.tables import _duck, _limits
 from jaxrc.tables._cells import MISSING, is_number, parse
 from jaxrc.tables._layout import Layout, Row, find_layout, split
 from jaxrc.tables._source import Source
@@ -19,6 +21,7 @@ from jaxrc.tables._words import END, count, quote, span
 from jaxrc.tables.options import TableOptions
 
 BULK_BYTES = 4 << 20  # a smaller file is read before DuckDB has started
+_BULK_COLUMNS = 10_000  # DuckDB's time grows with the square of the columns
 
 
 def text_source(path: str, zipped: bool, options: TableOptions) -> Source:
@@ -29,15 +32,14 @@ def text_source(path: str, zipped: bool, options: TableOptions) -> Source:
         "a".encode(options.encoding)
     except LookupError as error:
         raise InputError(f"--encoding {quote(options.encoding)} is no text encoding.") from error
+    size = _unpacked_size(path, wanted.stop) if zipped else os.path.getsize(path)
     with (gzip.open if zipped else open)(path, "rt", encoding=options.encoding) as file:
-        lines = islice(file, wanted.start, wanted.stop)
-        head = list(islice(lines, 30))
-        if sum(map(len, head)) < 1 << 16:
-            head += islice(lines, 170)
+        lines = islice(_lines(file), wanted.start, wanted.stop)
+        head = _head(lines)
         layout = find_layout(head, wanted.start, options)
         body = head[layout.start - 1 - wanted.start :]
         columns, blank = None, 0
-        if os.path.getsize(path) >= BULK_BYTES and wanted.stop == END:
+        if size >= BULK_BYTES and len(layout.numeric) <= _BULK_COLUMNS and wanted.stop == END:
             columns = _read_in_bulk(path, zipped, layout, body, options)
         if columns is None:
             rows = split(chain(body, lines), layout.separator, layout.start - 1)
@@ -62,6 +64,45 @@ def text_source(path: str, zipped: bool, options: TableOptions) -> Source:
     return Source(
         len(columns), len(columns[0]), layout.names and names, lambda: iter([columns]), tuple(notes)
     )
+
+
+def _unpacked_size(path: str, last_line: int) -> int:
+    """The bytes of gzipped text, as far as about `last_line`. Refuses it if they are too many."""
+    size = lines = inside = 0
+    with gzip.open(path) as file:
+        while lines < last_line and (piece := file.read(1 << 20)):
+            codes = np.frombuffer(piece, np.uint8)
+            within = (codes - 45 < 13) | (codes - 65 < 58)  # a letter or part of a number
+            size += len(piece)
+            lines += max(int(np.count_nonzero(codes == end)) for end in b"\n\r")
+            inside += int(np.count_nonzero(within))
+            # Any other byte may end a cell, which is held twice. A line costs eight cells' time.
+            cost = max(size, 16 * (size - inside), 128 * lines)
+            _limits.check_unpacked(path, cost, "Unpack it with gunzip first.")
+    return size
+
+
+def _lines(file: IO[str]) -> Iterator[str]:
+    limit = _limits.LINE_CHARACTERS
+    for number, line in enumerate(iter(partial(file.readline, limit + 1), ""), 1):
+        if len(line) > limit:
+            raise InputError(
+                f"Line {number:,} is longer than the limit of {limit:,} characters. A text table "
+                f"has one row on each line. {_limits.USE_NPY}"
+            )
+        yield line
+
+
+def _head(lines: Iterator[str]) -> list[str]:
+    """The lines that the dialect is judged from: 200 short ones, 30 long ones or 5 huge ones."""
+    head, size, huge = [], 0, 0
+    for line in lines:
+        head.append(line)
+        size, huge = size + len(line), huge + (len(line) > 1 << 16)
+        enough = len(head) == 200 or (len(head) == 30 and size >= 1 << 16)
+        if enough or (huge >= 5 and size > 1 << 21):
+            break
+    return head
 
 
 def _read_in_bulk(

@@ -2,7 +2,6 @@
 
 import csv
 import os
-import shutil
 import sys
 import tempfile
 import zipfile
@@ -16,6 +15,7 @@ import numpy as np
 
 from jaxrc._core.errors import InputError
 from jaxrc._core.text import printable
+from jaxrc.tables import _limits
 from jaxrc.tables._binary import load_array, parquet_source
 from jaxrc.tables._columns import show
 from jaxrc.tables._select import TableStream, row_spans, select, summarise
@@ -25,6 +25,7 @@ from jaxrc.tables._words import END
 from jaxrc.tables.options import TableOptions
 
 _FORMATS = {".gz": "gzip", ".parquet": "parquet", ".pq": "parquet", ".npy": "npy", ".npz": "npz"}
+_FAILURES = OSError, ValueError, EOFError, MemoryError, csv.Error, zlib.error, zipfile.BadZipFile
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -106,6 +107,7 @@ def _from_array(values: np.ndarray, notes: tuple[str, ...], options: TableOption
         only = [f"only rows {options.rows[0]}"] if options.rows else []
         summary = summarise(values.shape, [*notes, f"dtype {values.dtype}", *only])
         return Table(values, None, None, summary)
+    _limits.check_width(values.shape[1], _limits.COLUMNS)
     columns = list(np.asarray(values).T)
     source = Source(len(columns), len(values), None, lambda: iter([columns]), notes, labelled=False)
     needs_nan = options.missing_codes and values.dtype.kind != "f"
@@ -118,13 +120,23 @@ def _regular_file(path: str) -> Iterator[str]:
     if path != "-" and os.path.isfile(path):
         yield path
         return
+    if path == "-" and sys.stdin is None:
+        raise InputError("It is closed.")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         copy = os.path.join(folder, "table")
         with (
             nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as pipe,
             open(copy, "wb") as file,
         ):
-            shutil.copyfileobj(pipe, file)
+            limit = _limits.PIPE_BYTES
+            if pipe.seekable():  # a file behind `<` is as good as a named one
+                start = pipe.tell()
+                limit = max(limit, pipe.seek(0, os.SEEK_END))
+                pipe.seek(start)
+            while piece := pipe.read(1 << 20):
+                file.write(piece)
+                if file.tell() > limit:
+                    raise InputError(f"A pipe is limited to {limit:,} bytes. Save it as a file.")
         yield copy
 
 
@@ -133,8 +145,8 @@ def _refusals(path: str) -> Iterator[None]:
     """Turn whatever a bad file raises into a printable InputError that names the file."""
     try:
         yield
-    except (OSError, ValueError, EOFError, csv.Error, zlib.error, zipfile.BadZipFile) as error:
-        cause = getattr(error, "strerror", None) or str(error)
+    except _FAILURES as error:
+        cause = getattr(error, "strerror", None) or str(error) or "It does not fit in memory."
         if isinstance(error, UnicodeError):
             cause = (
                 "This is not text in the expected encoding. Name its encoding, as in --encoding "
