@@ -1,8 +1,7 @@
 """Upper bounds on the empirical Rademacher complexity that take no draws."""
 
-from typing import Any
-
-from jaxrc._core.types import Scalar
+from jaxrc._core.types import ArrayLike, Scalar
+from jaxrc._data.sample import Data
 from jaxrc._engine.bind import bind
 from jaxrc.classes._exact.finite import Finite
 from jaxrc.classes._exact.kernel import Kernel
@@ -13,22 +12,22 @@ from jaxrc.classes.base import FunctionClass
 __all__ = ["closed_forms", "jensen", "kernel_trace", "massart", "max_norm"]
 
 
-def closed_forms(cls: FunctionClass, x: Any, y: Any = None) -> dict[str, Scalar]:
+def closed_forms(cls: FunctionClass, x: Data, y: ArrayLike | None = None) -> dict[str, Scalar]:
     """Every closed form that applies to `cls`, by name. There may be none."""
     return bind(cls, x, y, key=0).closed_forms()
 
 
-def jensen(x: Any, radius: Scalar = 1.0) -> Scalar:
+def jensen(x: Data, radius: Scalar = 1.0) -> Scalar:
     """B √(Σ ‖x_i‖²) / n, for linear scores with ‖w‖₂ ≤ B."""
     return closed_forms(Linear(radius), x)["jensen"]
 
 
-def max_norm(x: Any, radius: Scalar = 1.0) -> Scalar:
+def max_norm(x: Data, radius: Scalar = 1.0) -> Scalar:
     """B R / √n with R = max ‖x_i‖, for linear scores with ‖w‖₂ ≤ B. It is at least `jensen`."""
     return closed_forms(Linear(radius), x)["max_norm"]
 
 
-def massart(x: Any, symmetrized: bool = False) -> Scalar:
+def massart(x: Data, symmetrized: bool = False) -> Scalar:
     """max_j ‖a_j‖ √(2 ln N) / n, for the N functions whose values are the columns of `x`.
 
     a_j is column j less the mean of the columns, which has the same complexity. If `symmetrized`,
@@ -37,6 +36,6 @@ def massart(x: Any, symmetrized: bool = False) -> Scalar:
     return closed_forms(symmetrize(Finite()) if symmetrized else Finite(), x)["massart"]
 
 
-def kernel_trace(cls: Kernel, x: Any) -> Scalar:
+def kernel_trace(cls: Kernel, x: Data) -> Scalar:
     """B √(trace G) / n, for a kernel class of radius B. The complexity is at least 1/√2 of it."""
     return closed_forms(cls, x)["jensen" if cls.kernel == "linear" else "kernel_trace"]

@@ -6,23 +6,25 @@ is measured. One output means a binary classifier, which predicts by the sign of
 
 import abc
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxrc._core.checks import one_of
-from jaxrc._core.device import tile_elements
+from jaxrc._core.compiling import compiled
+from jaxrc._core.device import profile
 from jaxrc._core.errors import InputError
-from jaxrc._core.numerics import ceil_div, even_step, matmul
+from jaxrc._core.numerics import ceil_div, matmul
+from jaxrc._core.types import Array, ArrayLike
 from jaxrc._data.sample import as_array
 from jaxrc._data.scaling import host_peak, unit_for
 from jaxrc._data.stream import Stream
 from jaxrc._engine.bind import make_sample
+from jaxrc.classes._exact.gram import GramMatrix
 from jaxrc.classes._exact.gram_checks import NOT_PSD, tolerance
 from jaxrc.classes._exact.kernel import Kernel
 from jaxrc.classes._exact.linear import Linear
@@ -64,8 +66,8 @@ class Classifier(abc.ABC):
 class LinearModel(Classifier):
     """x @ weights + intercept, with `weights` of shape (columns,) or (columns, classes)."""
 
-    weights: Any
-    intercept: Any = 0.0
+    weights: ArrayLike
+    intercept: ArrayLike = 0.0
 
     def place(self, x: np.ndarray, round_up: RoundUp) -> Placed:
         weights, bias = _layer("weights", self.weights, self.intercept, x.shape[1])
@@ -84,9 +86,9 @@ class KernelModel(Classifier):
     """
 
     kernel: Kernel
-    coefficients: Any
-    centres: Any = None
-    intercept: Any = 0.0
+    coefficients: ArrayLike
+    centres: ArrayLike | None = None
+    intercept: ArrayLike = 0.0
 
     def place(self, x: np.ndarray, round_up: RoundUp) -> Placed:
         if not isinstance(self.kernel, Kernel):
@@ -102,7 +104,7 @@ class KernelModel(Classifier):
         size = _length(weights) or 1.0
         with jax.enable_x64(True):
             matrix, root = self.kernel.gram(make_sample(self.kernel, points, None)[0])
-            values = np.asarray(_expansion(matrix, weights / size, len(points)))
+            values = np.asarray(_expansion(matrix, weights / size))
         # Large coefficients can turn a small error in G into a norm that is far too small.
         diagonal = np.asarray(matrix.diagonal)
         given = callable(self.kernel.kernel) or self.kernel.kernel == "precomputed"
@@ -121,8 +123,8 @@ class KernelModel(Classifier):
 class MLPModel(Classifier):
     """Layers h ↦ h @ weights[l] + biases[l], with `activation` between; norms are Frobenius."""
 
-    weights: Sequence[Any]
-    biases: Sequence[Any] | None = None
+    weights: Sequence[ArrayLike]
+    biases: Sequence[ArrayLike] | None = None
     activation: str = "relu"
 
     def place(self, x: np.ndarray, round_up: RoundUp) -> Placed:
@@ -152,13 +154,15 @@ class MLPModel(Classifier):
         return Placed(np.concatenate([forward(chunk) for chunk in Stream.of_array(x)]), unit, cls)
 
 
-def _numbers(name: str, values: Any) -> np.ndarray:
+def _numbers(name: str, values: ArrayLike) -> np.ndarray:
     values = np.asarray(as_array(name, values), np.float64)
     host_peak(values, name=name)
     return values
 
 
-def _layer(name: str, weights: Any, bias: Any, inputs: int) -> tuple[np.ndarray, np.ndarray]:
+def _layer(
+    name: str, weights: ArrayLike, bias: ArrayLike, inputs: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Checked weights (inputs, outputs) and bias (outputs,)."""
     weights, bias = _numbers(name, weights), _numbers("the intercept", np.ravel(bias))
     if weights.ndim > 2 or len(weights) != inputs:
@@ -177,13 +181,13 @@ def _length(values: np.ndarray) -> float:
     return unit * float(np.linalg.norm(values / unit))
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _expansion(matrix: Any, weights: jax.Array, rows: int) -> jax.Array:
+@compiled
+def _expansion(matrix: GramMatrix, weights: Array) -> jax.Array:
     """The Gram matrix's leading columns times `weights`."""
 
     def piece(indices: jax.Array) -> jax.Array:
         return matmul(matrix.tile(indices, jnp.arange(len(weights))), weights)
 
-    step = even_step(rows, max(1, tile_elements() // len(weights)))
+    step = profile().step(rows := len(matrix.diagonal), len(weights))
     indices = jnp.minimum(jnp.arange(ceil_div(rows, step) * step), rows - 1).reshape(-1, step)
     return jax.lax.map(piece, indices).reshape(-1, weights.shape[1])[:rows]

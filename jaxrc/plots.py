@@ -151,7 +151,7 @@ def loss(fn: Callable[..., Any], cls: "FunctionClass", x: Any, y: Any = None) ->
         raise InputError(f"{fn.name} takes a vector of scores, which has no curve to draw")
     found = jaxrc.estimate(jaxrc.contract(fn, cls), x, y, key=0, draws=1, signs="iid")
     limit, scores = (
-        found.details["lipschitz"],
+        float(found.details["lipschitz"]),
         np.linspace(found.details["score_min"], found.details["score_max"], 513),
     )
     figure, (values, slopes) = _figure(f"{_text(fn.name)} on the attainable scores", 2)
@@ -213,7 +213,7 @@ def _figure(title: str, panels: int = 1, height: float = 4.2) -> tuple[Figure, l
 def _band(axes: Axes, places: Sequence[float], estimates: Sequence[Estimate]) -> None:
     axes.plot(
         places,
-        [found.value for found in estimates],
+        [float(found) for found in estimates],
         "o-",
         ms=3,
         label=f"estimate ({estimates[-1].kind})",

@@ -1,7 +1,5 @@
 """For training loops: the complexity of a linear head, and a way to stay inside a class."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import optax
@@ -10,7 +8,7 @@ from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Key
 from jaxrc._core.numerics import norm
 from jaxrc._core.results import Estimate
-from jaxrc._core.types import Scalar
+from jaxrc._core.types import Array, ArrayLike, PyTree, Scalar
 from jaxrc._engine.estimate import estimate
 from jaxrc.classes._exact.linear import Linear
 from jaxrc.sets import Layout
@@ -19,7 +17,13 @@ __all__ = ["keep_inside", "monitor", "penalty"]
 
 
 def monitor(
-    features: Any, weights: Any, bias: Any = None, *, key: Key, draws: int = 32, mask: Any = None
+    features: Array,
+    weights: Array,
+    bias: Array | None = None,
+    *,
+    key: Key,
+    draws: int = 32,
+    mask: ArrayLike | None = None,
 ) -> Estimate:
     """The complexity of one output of the heads whose norms are at most this head's.
 
@@ -44,19 +48,25 @@ def monitor(
 
 
 def penalty(
-    features: Any, weights: Any, bias: Any = None, *, key: Key, draws: int = 32, mask: Any = None
+    features: Array,
+    weights: Array,
+    bias: Array | None = None,
+    *,
+    key: Key,
+    draws: int = 32,
+    mask: ArrayLike | None = None,
 ) -> Scalar:
     """The value of `monitor`, to add to a loss. Gradients reach the features and the head."""
     return monitor(features, weights, bias, key=key, draws=draws, mask=mask).value
 
 
-def keep_inside(constraint: Any) -> optax.GradientTransformation:
+def keep_inside(constraint: PyTree) -> optax.GradientTransformation:
     """Change each update so that it lands on the nearest parameters that meet `constraint`.
 
     Put it last in `optax.chain`. `constraint` is as for `Parametric`; frozen leaves do not move.
     """
 
-    def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+    def update(updates: PyTree, state: PyTree, params: PyTree = None) -> tuple[PyTree, PyTree]:
         if params is None:
             raise InputError("keep_inside needs the parameters: call update(grads, state, params)")
         layout = Layout.of(constraint, params)
@@ -67,6 +77,6 @@ def keep_inside(constraint: Any) -> optax.GradientTransformation:
     return optax.GradientTransformation(lambda params: optax.EmptyState(), update)
 
 
-def _length(values: Any) -> jax.Array:
+def _length(values: Array) -> jax.Array:
     values = jnp.asarray(values)
     return norm(values.astype(jnp.promote_types(values.dtype, jnp.float32)), 2)

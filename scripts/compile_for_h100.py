@@ -16,7 +16,8 @@ import jax
 import jax.numpy as jnp
 from jax.experimental import topologies
 
-import jaxrc._core.device
+import jaxrc
+from jaxrc._core.device import Profile, using
 
 MEMORY = 84_942_979_072
 SCRATCH_LIMIT = MEMORY / 8
@@ -34,9 +35,6 @@ gpu_device_info {{
 platform_name: "CUDA"  dnn_version_info {{ major: 9  minor: 10 }}
 device_description_str: "NVIDIA H100 80GB HBM3"
 """
-
-# Before the engine is imported, so that it sizes its batches for the card.
-jaxrc._core.device.accelerator_bytes = lambda: MEMORY * 3 // 4
 
 
 def cases() -> dict[str, tuple[Any, tuple[int, int], dict[str, Any]]]:
@@ -92,4 +90,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with using(Profile.of(MEMORY * 3 // 4)):
+        sys.exit(main())

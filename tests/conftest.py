@@ -1,18 +1,16 @@
-import sys
+import dataclasses
 
 import jax
 import pytest
 
-import jaxrc._engine.bind
-import jaxrc._engine.job  # noqa: F401
+from jaxrc._core.device import profile, using
 
 
 @pytest.fixture
-def small_tiles(monkeypatch):
+def small_tiles():
     """Make small tables take the paths of large ones."""
-    for name, module in list(sys.modules.items()):
-        if name.startswith("jaxrc.") and "tile_elements" in vars(module):
-            monkeypatch.setattr(module, "tile_elements", lambda: 2**13)
+    with using(dataclasses.replace(profile(), tile=2**13)):
+        yield
 
 
 @pytest.fixture

@@ -13,6 +13,8 @@ from jaxrc._certify.uniform import closed_form
 from jaxrc._core.checks import nonnegative, one_of, probability
 from jaxrc._core.errors import InputError
 from jaxrc._core.results import rounded_up
+from jaxrc._core.types import ArrayLike
+from jaxrc._data.sample import Data
 from jaxrc._engine.bind import bind, make_sample
 from jaxrc.classes._exact.finite import Finite
 from jaxrc.fitted import Classifier
@@ -69,8 +71,8 @@ class MarginCertificate:
 
 def certify_margin(
     model: Classifier,
-    x: Any,
-    y: Any,
+    x: Data,
+    y: ArrayLike | None,
     *,
     delta: float = 0.05,
     margin: float | None = None,

@@ -8,14 +8,15 @@ import numpy as np
 from jaxrc._certify import inequalities
 from jaxrc._certify.certificate import Certificate
 from jaxrc._certify.inequalities import Inequality
-from jaxrc._certify.uniform import certify
+from jaxrc._certify.uniform import EXACT_SLACK, certify
 from jaxrc._core.checks import one_of
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Key
 from jaxrc._core.results import rounded_up
-from jaxrc._data.sample import as_array, column_names
+from jaxrc._core.types import Array
+from jaxrc._data.matrix import Source
+from jaxrc._data.sample import Data, as_array, column_names
 from jaxrc._data.stream import Stream
-from jaxrc._data.table import Source
 from jaxrc.classes._exact.finite import Finite
 
 # The sample cannot prove that the population's losses are binary, so "auto" pays for both cases.
@@ -67,7 +68,7 @@ class ModelBounds:
 
 
 def certify_models(
-    losses: Any,
+    losses: Data,
     *,
     key: Key,
     loss_range: tuple[float, float],
@@ -95,7 +96,7 @@ def certify_models(
     options: dict[str, Any] = {"delta": delta, "inequality": inequality, "draws": draws}
     rademacher = certify(Finite(), x, key=key, loss_range=loss_range, **options)
     (rows, models), (lo, hi), delta = x.shape, rademacher.loss_range, rademacher.delta
-    means, variances, binary = _moments(x, lo, hi)
+    means, variances, binary, clipped = _moments(x, lo, hi)
     if loss_type == "binary" and not binary:
         raise InputError(f"the losses are declared binary, but some are neither {lo:g} nor {hi:g}")
     bounds = {
@@ -115,12 +116,12 @@ def certify_models(
             inequalities.bernstein(means, variances, rows, share / 2 / models),
         )
 
-    def in_range(values: np.ndarray) -> np.ndarray:
-        return np.where(values < 1, lo + (hi - lo) * values, hi)
+    def in_range(values: np.ndarray, paid: float = clipped * EXACT_SLACK * (hi - lo)) -> np.ndarray:
+        return np.where(values < 1, lo + (hi - lo) * values, hi) + paid
 
     bounds = {name: in_range(values) for name, values in bounds.items()}
     return ModelBounds(
-        in_range(means),
+        in_range(means, 0.0),
         in_range(headline),
         method,
         delta,
@@ -131,11 +132,21 @@ def certify_models(
     )
 
 
-def _moments(x: Any, lo: float, hi: float) -> tuple[np.ndarray, np.ndarray, bool]:
-    """Column means and variances of the losses scaled to [0, 1], and whether all are 0 or 1."""
+def _moments(x: Array | Stream, lo: float, hi: float) -> tuple[np.ndarray, np.ndarray, bool, bool]:
+    """Column means and variances of the losses clipped and scaled to [0, 1].
+
+    Then whether all are 0 or 1, and whether any lay above the range, as rounding can leave them.
+    """
+    clipped = False
     total, squares, binary, rows = np.zeros(x.shape[1]), np.zeros(x.shape[1]), True, x.shape[0]
     for chunk in x if isinstance(x, Stream) else Stream.of_array(np.asarray(x)):
         scaled = np.clip((chunk.astype(np.float64) - lo) / (hi - lo), 0, 1)
+        clipped = clipped or float(chunk.max()) > hi
         total, squares = total + scaled.sum(0), squares + np.square(scaled).sum(0)
         binary = binary and bool(((scaled == 0) | (scaled == 1)).all())
-    return total / rows, np.maximum(squares - total**2 / rows, 0) / max(rows - 1, 1), binary
+    return (
+        total / rows,
+        np.maximum(squares - total**2 / rows, 0) / max(rows - 1, 1),
+        binary,
+        clipped,
+    )

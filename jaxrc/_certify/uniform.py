@@ -1,7 +1,7 @@
 """`jaxrc.certify`: one bound for a whole loss class."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,23 +9,23 @@ from jaxrc._certify import inequalities
 from jaxrc._certify.certificate import Certificate
 from jaxrc._certify.inequalities import INEQUALITIES, Inequality
 from jaxrc._core.checks import interval, one_of, probability
-from jaxrc._core.errors import InputError
+from jaxrc._core.errors import InputError, NoProofError
 from jaxrc._core.keys import Key
 from jaxrc._core.results import FROM_ABOVE
-from jaxrc._engine.bind import Bound, bind
+from jaxrc._core.types import ArrayLike
+from jaxrc._data.matrix import Source
+from jaxrc._data.sample import Data
+from jaxrc._data.stream import Stream
+from jaxrc._engine.bind import Binding, bind
 from jaxrc._engine.job import Job
 from jaxrc._signs import Scheme
-from jaxrc.classes._exact.finite import Finite
-from jaxrc.classes._transforms.compose import Composed
-from jaxrc.classes._transforms.contract import Contracted
-from jaxrc.classes._transforms.symmetrize import Symmetrized
-from jaxrc.classes.base import FunctionClass, ScoreRange, check_class
+from jaxrc.classes.base import FunctionClass, ScoreRange, check_class, check_one_loss
 
 _SIGN_SHARE = 0.1  # of delta, for the Monte Carlo error
-_SECONDS = 0.5  # by the solver's fixed cost model, never by the clock
+_BUDGET = 5e10  # multiplications for the default estimate: a count, so no device changes it
 _LEAST_DRAWS, _MOST_DRAWS = 1024, 65536
 # Shares of the loss range: a computed range is rounded outward, and a proved one is wider still.
-_EXACT_SLACK, _OUTER_SLACK = 1e-5, 1e-3
+EXACT_SLACK, _OUTER_SLACK = 1e-5, 1e-3
 
 
 class Complexity(NamedTuple):
@@ -39,8 +39,8 @@ class Complexity(NamedTuple):
 
 def certify(
     loss_class: FunctionClass,
-    x: Any,
-    y: Any = None,
+    x: Data,
+    y: ArrayLike | None = None,
     *,
     key: Key,
     loss_range: tuple[float, float],
@@ -71,16 +71,16 @@ def certify(
         raise InputError(f"loss_range must be finite with lo < hi, got {loss_range!r}")
     delta = probability("delta", delta)
     one_of("inequality", inequality, INEQUALITIES)
-    bound = _bind_losses(loss_class, x, y, key)
-    values = bound.score_range()
-    _check_range(values, lo, hi)
-    found, sign_delta = _complexity(bound, draws, signs, delta * _SIGN_SHARE)
+    binding = _bind_losses(loss_class, x, y, key)
+    values = binding.score_range()
+    room = _overshoot(values, lo, hi)
+    found, sign_delta = _complexity(binding, draws, signs, delta * _SIGN_SHARE)
     sample_delta = (delta - sign_delta) / (2 if two_sided else 1)
     deltas = {"for the Monte Carlo error": sign_delta} if sign_delta else {}
     sides = ("for the upper side", "for the lower side") if two_sided else ("for the sample",)
-    width, rows, mean_square = hi - lo, bound.sample.rows, 1.0
+    width, rows, mean_square = hi - lo + 2 * room, binding.sample.rows, 1.0
     if inequality == "bousquet":
-        mean_square = _mean_square(loss_class, bound, values, lo, width)
+        mean_square = _mean_square(loss_class, binding, values, lo - room, width)
     complexity = (found.value + found.allowance) / width
     return Certificate(
         complexity=found.value,
@@ -93,51 +93,50 @@ def certify(
         inequality=inequality,
         loss_range=(lo, hi),
         rows=rows,
-        route="; ".join([found.route, *bound.problem.notes]),
+        route="; ".join([found.route, *binding.problem.notes]),
         blocks=found.blocks,
     )
 
 
-def closed_form(bound: Bound) -> Complexity:
+def closed_form(binding: Binding) -> Complexity:
     """The least closed form, rounded up. It is infinite if the class has none."""
     name, value = min(
-        bound.closed_forms().items(), key=lambda item: item[1], default=("", math.inf)
+        binding.closed_forms().items(), key=lambda item: item[1], default=("", math.inf)
     )
-    return Complexity(_past_rounding(bound, float(value)), 0.0, f"the closed form {name!r}")
+    return Complexity(_past_rounding(binding, float(value)), 0.0, f"the closed form {name!r}")
 
 
-def _past_rounding(bound: Bound, value: float) -> float:
-    return value * (1 + 512 * bound.epsilon)
+def _past_rounding(binding: Binding, value: float) -> float:
+    return value * (1 + 512 * binding.epsilon)
 
 
-def _bind_losses(cls: FunctionClass, x: Any, y: Any, key: Key) -> Bound:
+def _bind_losses(cls: FunctionClass, x: Data, y: ArrayLike | None, key: Key) -> Binding:
     check_class(cls)
-    core = cls
-    while isinstance(core, Symmetrized):
-        core = core.inner
-    if not isinstance(core, Finite | Composed | Contracted):
+    if cls.needs_loss:
         raise InputError(
-            f"{type(core).__name__} is a class of scores, and a certificate needs a bounded loss: "
+            "this is a class of scores, and a certificate needs a bounded loss: "
             "pass compose(loss, cls) with a loss such as losses.ramp(), or use certify_margin"
         )
     try:
         cls = cls.upper()
-    except InputError as error:
+    except NoProofError as error:
         raise InputError(f'a "lower" estimate cannot back a certificate, and {error}') from None
-    bound = bind(cls, x, y, key=key)
-    if bound.sample.traced:
+    binding = bind(cls, x, y, key=key)
+    if binding.sample.traced:
         raise InputError("a certificate needs concrete inputs, so it cannot go under jit or grad")
-    if bound.problem.kind not in FROM_ABOVE:
+    if binding.problem.kind not in FROM_ABOVE:
         raise InputError(
-            f'a "{bound.problem.kind}" estimate cannot back a certificate '
-            f"({'; '.join(bound.problem.notes)}): use a loss whose constant jaxrc.lipschitz can "
+            f'a "{binding.problem.kind}" estimate cannot back a certificate '
+            f"({'; '.join(binding.problem.notes)}): use a loss whose constant jaxrc.lipschitz can "
             "prove, on Finite, Linear, Kernel or MLP"
         )
-    return bound
+    check_one_loss(binding.problem.values_each)
+    return binding
 
 
-def _check_range(values: ScoreRange, lo: float, hi: float) -> None:
-    slack = (_EXACT_SLACK if values.evidence == "exact" else _OUTER_SLACK) * (hi - lo)
+def _overshoot(values: ScoreRange, lo: float, hi: float) -> float:
+    """What to widen the declared range by: a fixed share, if the values may pass it by that."""
+    slack = (EXACT_SLACK if values.evidence == "exact" else _OUTER_SLACK) * (hi - lo)
     least, most = values.lo.min(), values.hi.max()
     if least < lo - slack or most > hi + slack:
         raise InputError(
@@ -145,27 +144,29 @@ def _check_range(values: ScoreRange, lo: float, hi: float) -> None:
             f"loss range [{lo:g}, {hi:g}]: declare a range that holds on the whole population, or "
             "clip the loss"
         )
+    return slack if least < lo or most > hi else 0.0
 
 
 def _complexity(
-    bound: Bound, draws: int | None, signs: Scheme, delta: float
+    binding: Binding, draws: int | None, signs: Scheme, delta: float
 ) -> tuple[Complexity, float]:
     """A bound on R̂, and the part of delta that it spends, which depends on the shape alone."""
-    affordable = _SECONDS / bound.problem.solver.seconds(1)
+    problem, sample = binding.problem, binding.sample
+    width = problem.width or math.prod(sample.x.shape[1:])
+    affordable = _BUDGET / (problem.outputs * (width + 32) * (sample.rows + 50))
     size = int(np.clip(affordable, _LEAST_DRAWS, _MOST_DRAWS)) if draws is None else draws
     if signs == "auto":
-        enumerable = Job.of(bound, draws, signs).sampler.plan.scheme == "exhaustive"
-        signs = "exhaustive" if enumerable else "iid"
-    job = Job.of(bound, size, signs, control=False)
-    if signs == "exhaustive":
+        signs = "auto" if Job.of(binding, draws, signs).plan.exact else "iid"
+    job = Job.of(binding, draws if signs == "auto" else size, signs, control=False)
+    if job.plan.exact:
         found = job.run()
         route = f"all {found.draws:,} sign vectors"
-        return Complexity(_past_rounding(bound, float(found.value)), 0.0, route), 0.0
-    cap = closed_form(bound)
+        return Complexity(_past_rounding(binding, float(found.value)), 0.0, route), 0.0
+    cap = closed_form(binding)
     if draws is None and affordable < _LEAST_DRAWS and cap.value < math.inf:
         return cap, delta
     found = job.run()
-    mean = _past_rounding(bound, float(found.value))
+    mean = _past_rounding(binding, float(found.value))
     factor = inequalities.monte_carlo_factor(found.blocks, delta)
     limit = mean * factor if factor < math.inf else math.inf
     route = f"{found.draws:,} {found.signs} draws in {found.blocks:,} independent blocks"
@@ -175,10 +176,14 @@ def _complexity(
 
 
 def _mean_square(
-    cls: FunctionClass, bound: Bound, values: ScoreRange, lo: float, width: float
+    cls: FunctionClass, binding: Binding, values: ScoreRange, lo: float, width: float
 ) -> float:
     """A bound on each function's mean squared loss, after scaling the losses to [0, 1]."""
-    x = bound.sample.x
-    if isinstance(cls, Finite) and hasattr(x, "__array__"):
-        return float(np.mean(np.square((np.asarray(x, np.float64) - lo) / width), 0).max())
+    if cls.tabulated and not isinstance(binding.sample.x, Source):
+        with binding.precision():
+            table = np.asarray(cls.values(binding.sample))
+        parts = (
+            np.square((np.float64(rows) - lo) / width).sum(0) for rows in Stream.of_array(table)
+        )
+        return float(np.max(sum(parts))) / len(table)
     return float(np.mean(np.square((values.hi - lo) / width)))

@@ -2,18 +2,18 @@
 
 import math
 import numbers
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxrc._core.errors import InputError
-from jaxrc._core.pytree import is_traced
-from jaxrc._core.types import Scalar
+from jaxrc._core.tracing import is_traced, require
+from jaxrc._core.types import ArrayLike, Scalar
 
 
-def number(name: str, value: Any) -> float:
+def number(name: str, value: ArrayLike) -> float:
     """`value` as a float, which may be infinite but not NaN."""
     if is_traced(value):
         raise InputError(f"{name} cannot be traced: pass it as a Python number")
@@ -24,19 +24,16 @@ def number(name: str, value: Any) -> float:
     return float(array)
 
 
-def nonnegative(name: str, value: Any) -> Scalar:
+def nonnegative(name: str, value: ArrayLike) -> Scalar:
     """A finite scalar that is at least 0."""
-    if is_traced(value):
-        if jnp.ndim(value):
-            raise InputError(f"{name} must be a scalar, got shape {jnp.shape(value)}")
-        return value * jnp.where((value >= 0) & jnp.isfinite(value), 1.0, jnp.nan)
-    known = number(name, value)
-    if not 0 <= known < math.inf:
-        raise InputError(f"{name} must be finite and not negative, got {known:g}")
-    return known
+    size = value if isinstance(value, jax.Array) and is_traced(value) else number(name, value)
+    if np.ndim(size):
+        raise InputError(f"{name} must be a scalar, got shape {np.shape(size)}")
+    sound = (size >= 0) & (size < math.inf)
+    return size * require(sound, lambda: f"{name} must be finite and not negative, got {size:g}")
 
 
-def probability(name: str, value: Any) -> float:
+def probability(name: str, value: ArrayLike) -> float:
     """A number strictly between 0 and 1."""
     known = number(name, value)
     if not 0 < known < 1:
@@ -44,7 +41,7 @@ def probability(name: str, value: Any) -> float:
     return known
 
 
-def interval(name: str, value: Any) -> tuple[float, float]:
+def interval(name: str, value: Sequence[float]) -> tuple[float, float]:
     """Two numbers, the lesser first."""
     if np.shape(value) != (2,):
         raise InputError(f"{name} must be two numbers (lo, hi), got {value!r}")
@@ -54,7 +51,7 @@ def interval(name: str, value: Any) -> tuple[float, float]:
     return lo, hi
 
 
-def count(name: str, value: Any, least: int = 1) -> int:
+def count(name: str, value: ArrayLike, least: int = 1) -> int:
     """A whole number that is at least `least`. Floats such as 1e6 pass."""
     known = number(name, value)
     if not (known.is_integer() and known >= least):
@@ -62,7 +59,7 @@ def count(name: str, value: Any, least: int = 1) -> int:
     return int(value) if isinstance(value, numbers.Integral) else int(known)
 
 
-def one_of(name: str, value: Any, choices: Collection[str]) -> None:
+def one_of(name: str, value: object, choices: Collection[str]) -> None:
     """Refuse `value` unless it is among `choices`."""
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}; got {value!r}")

@@ -1,7 +1,8 @@
 """Random words that depend on a key and two indices, and on nothing else."""
 
+import math
 import numbers
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ import numpy as np
 from jax.extend.random import threefry2x32_p
 
 from jaxrc._core.errors import InputError
+from jaxrc._core.types import Array, Index
 
 Key: TypeAlias = int | jax.Array
 Words: TypeAlias = jax.Array | np.ndarray
@@ -21,7 +23,7 @@ BUCKETS = 0xC000_0000
 _SUBKEYS = 0xE000_0000
 
 
-def key_words(key: Any) -> Words:
+def key_words(key: Key) -> Words:
     """Accept a seed, a typed JAX key or a raw one. Seed `s` means `jax.random.key(s)`."""
     if isinstance(key, numbers.Integral) and not isinstance(key, bool):
         if not 0 <= int(key) < 2**64:
@@ -38,7 +40,9 @@ def key_words(key: Any) -> Words:
     raise InputError(f"key must be an integer seed or one JAX key, got {key!r}")
 
 
-def random_words(key: Words, first: Any, second: Any) -> tuple[jax.Array, jax.Array]:
+def random_words(
+    key: Words, first: Index | Array, second: Index | Array
+) -> tuple[jax.Array, jax.Array]:
     """Two Threefry words for each pair of counters; `first` and `second` broadcast."""
     first, second = jnp.uint32(first), jnp.uint32(second)
     # The primitive needs both counters at full shape, including any axes that `vmap` adds.
@@ -46,7 +50,16 @@ def random_words(key: Words, first: Any, second: Any) -> tuple[jax.Array, jax.Ar
     return tuple(threefry2x32_p.bind(key[0], key[1], first | zero, second | zero))
 
 
-def subkey(key: Words, purpose: int, index: Any = 0) -> jax.Array:
+def probes(*shape: int) -> np.ndarray:
+    """Numbers spread over (−1, 1), never 0. Checkpoints rely on their being the same for ever."""
+    steps = np.arange(1, math.prod(shape) + 1, dtype=np.uint64)
+    for odd in (0x9E37_79B9_7F4A_7C15, 0xD6E8_FEB8_6659_FD93):
+        steps *= np.uint64(odd)
+        steps ^= steps >> np.uint64(32)
+    return (((steps >> np.uint64(41)) + 0.5) / 2**22 - 1).astype(np.float32).reshape(shape)
+
+
+def subkey(key: Words, purpose: int, index: Index = 0) -> jax.Array:
     """A typed JAX key, independent of the signs and of every other `(purpose, index)`."""
     words = jnp.stack(random_words(key, _SUBKEYS + purpose, index), axis=-1)
     return jax.random.wrap_key_data(words, impl="threefry2x32")

@@ -1,16 +1,20 @@
 """Small numerical pieces that every layer shares."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import DTypeLike
+
+from jaxrc._core.tracing import held
+from jaxrc._core.types import Array, Index, Scalar
 
 T = TypeVar("T")
 
 
-def matmul(a: Any, b: Any) -> jax.Array:
+def matmul(a: Array, b: Array) -> jax.Array:
     """`a @ b` at full precision. A GPU's default is TF32, whose bias does not average out."""
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
@@ -36,10 +40,22 @@ def norm(z: jax.Array, order: float, axis: int | None = None) -> jax.Array:
     return jnp.squeeze(peak, axis) * jnp.where(total == 0, 1, total) ** (1 / order)
 
 
-def common_unit(first: Any, second: Any) -> tuple[Any, Any, Any]:
+def root_control(square: jax.Array, mean: jax.Array) -> jax.Array:
+    """The tangent of √q at its known mean, less that tangent's own mean: a control for √q.
+
+    Its coefficient is fixed, not fitted, so subtracting it adds no bias.
+    """
+    return (square - mean) / (2 * root(mean) + (mean == 0))
+
+
+def rounding_room(dtype: DTypeLike) -> float:
+    """The share of a computed score by which rounding may have moved it."""
+    return 32 * float(jnp.finfo(dtype).eps)
+
+
+def common_unit(first: Scalar, second: Scalar) -> tuple[Scalar, Scalar, Scalar]:
     """A unit for the sum of two sizes, and each in that unit. Gradients go through those two."""
-    unit = first + second
-    unit = lax.stop_gradient(unit) if isinstance(unit, jax.core.Tracer) else unit
+    unit = held(first + second)
     unit = unit + (unit == 0)
     return unit, first / unit, second / unit
 
@@ -64,7 +80,7 @@ def even_step(total: int, most: int, multiple: int = 1) -> int:
     return min(total, multiple * ceil_div(total, ceil_div(total, most) * multiple))
 
 
-def fold_pieces(total: int, step: int, visit: Callable[[T, Any, int], T], state: T) -> T:
+def fold_pieces(total: int, step: int, visit: Callable[[T, Index, int], T], state: T) -> T:
     """Apply `visit(state, start, size)` to each piece of `range(total)`; `size` is static."""
     whole, rest = divmod(total, step)
     if whole == 1:
@@ -75,7 +91,7 @@ def fold_pieces(total: int, step: int, visit: Callable[[T, Any, int], T], state:
     return visit(state, whole * step, rest) if rest else state
 
 
-def map_pieces(total: int, step: int, visit: Callable[[Any, int], T]) -> T:
+def map_pieces(total: int, step: int, visit: Callable[[Index, int], T]) -> T:
     """Stack `visit(start, size)` over the pieces of `range(total)`; `size` is static."""
     whole, rest = divmod(total, step)
     parts = []

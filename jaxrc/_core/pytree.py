@@ -6,6 +6,8 @@ from typing import Any, TypeVar, dataclass_transform
 
 import jax
 
+from jaxrc._core.types import PyTree
+
 T = TypeVar("T")
 
 
@@ -25,11 +27,11 @@ def pytree(cls: type[T]) -> type[T]:
     fixed = tuple(field.name for field in fields if field.metadata.get("static"))
     children = tuple(field.name for field in fields if field.name not in fixed)
 
-    def flatten(node: T) -> tuple[list[Any], tuple[Any, ...]]:
+    def flatten(node: T) -> tuple[list[PyTree], tuple[object, ...]]:
         state = vars(node)
         return [state[name] for name in children], tuple(state[name] for name in fixed)
 
-    def unflatten(structure: tuple[Any, ...], values: Iterable[Any]) -> T:
+    def unflatten(structure: tuple[object, ...], values: Iterable[PyTree]) -> T:
         node = object.__new__(cls)
         vars(node).update(zip(fixed + children, (*structure, *values), strict=True))
         return node
@@ -38,21 +40,6 @@ def pytree(cls: type[T]) -> type[T]:
     return cls
 
 
-def is_traced(*trees: Any) -> bool:
-    """Whether any leaf is a JAX tracer, and so has no value to check yet."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
-
-
-def is_staging() -> bool:
-    """Whether JAX is recording operations, as under `jit`, even those on concrete values."""
-    return is_traced(_probe())
-
-
-@jax.jit
-def _probe() -> bool:
-    return False
-
-
-def settle(node: Any, **fields: Any) -> None:
+def settle(node: object, **fields: object) -> None:
     """Store the checked form of fields on a frozen dataclass, from its `__post_init__`."""
     vars(node).update(fields)

@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import jax
 import numpy as np
 
 from jaxrc._core.checks import probability
-from jaxrc._core.pytree import is_traced, pytree, static
+from jaxrc._core.pytree import pytree, static
+from jaxrc._core.tracing import is_traced
 from jaxrc._core.types import Scalar
 
 Kind: TypeAlias = Literal["unbiased", "upper", "lower", "heuristic"]
@@ -45,25 +46,30 @@ class Estimate:
         columns: The names of the columns of `x`, where it had any.
     """
 
-    value: Any
-    stderr: Any
-    rounding: Any
+    value: Scalar
+    stderr: Scalar
+    rounding: Scalar
     kind: Kind = static()
     draws: int = static()
     blocks: int = static()
     signs: str = static()
-    details: dict[str, Any] = dataclasses.field(default_factory=dict)
+    details: dict[str, Scalar] = dataclasses.field(default_factory=dict)
     notes: tuple[str, ...] = static(default=())
     columns: tuple[str, ...] | None = static(default=None)
+
+    @property
+    def enumerated(self) -> bool:
+        """Whether every sign vector was taken, which leaves no Monte Carlo error."""
+        return self.signs == "exhaustive"
 
     def interval(self, level: float = 0.95) -> tuple[Scalar, Scalar]:
         """Student's t interval for the expectation of `value`, which is R only if unbiased."""
         half = student(level, self.blocks) * self.stderr
-        if self.signs == "exhaustive":
+        if self.enumerated:
             half = half + self.rounding
         return self.value - half, self.value + half
 
-    def digits(self, number: Any) -> str:
+    def digits(self, number: Scalar) -> str:
         """`number` written to the last digit that this estimate's error supports."""
         return supported_digits(float(number), float(self.stderr or 10 * self.rounding))
 
@@ -105,9 +111,9 @@ def supported_digits(number: float, error: float) -> str:
     return f"{number:.{lead - place}e}"
 
 
-def rounded_up(value: Any, digits: int = 4) -> str:
+def rounded_up(bound: Scalar, digits: int = 4) -> str:
     """An upper bound, written so that it is still one."""
-    if not value or not math.isfinite(value):
+    if not (value := float(bound)) or not math.isfinite(value):
         return f"{value:g}"
     step = 10.0 ** (math.floor(math.log10(abs(value))) + 1 - digits)
     return f"{math.ceil(value / step - 1e-9) * step:.{digits}g}"

@@ -2,13 +2,13 @@
 
 from jaxrc._core.errors import InputError
 from jaxrc._core.types import Scalar
+from jaxrc._data.matrix import Matrix, Source
 from jaxrc._data.resident import load
 from jaxrc._data.sample import Sample
 from jaxrc._data.stream import Stream, worth_streaming
-from jaxrc._data.table import Source, Table
 
 
-def open_table(sample: Sample, centre: bool) -> tuple[Table, Scalar]:
+def open_matrix(sample: Sample, centre: bool) -> tuple[Matrix, Scalar]:
     """The sample's table and the unit of its entries. `centre` allows a constant off each row."""
     if isinstance(sample.x, Source):
         if sample.traced:

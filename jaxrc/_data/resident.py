@@ -1,24 +1,25 @@
 """A table on the device, multiplied by signs one tile at a time."""
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
 from jax import lax
 
-from jaxrc._core.device import host_buffer, tile_elements
-from jaxrc._core.numerics import ceil_div, ceil_pow2, floor_pow2, fold_pieces, map_pieces
+from jaxrc._core.compiling import compiled
+from jaxrc._core.device import host_buffer, profile
+from jaxrc._core.numerics import fold_pieces, map_pieces
 from jaxrc._core.pytree import pytree, static
-from jaxrc._core.types import Scalar
-from jaxrc._data.scaling import device_unit, host_peak, host_rescale, unit_for, working_dtype
-from jaxrc._data.table import Measure, Shares, Table, Visit, tile_width
+from jaxrc._core.types import Array, Index, Scalar
+from jaxrc._data.matrix import Matrix, Measure, Shares, Visit, tile_width
+from jaxrc._data.scaling import device_unit, gap, host_peak, host_rescale, unit_for, working_dtype
 from jaxrc._signs import Signs
 
 T = TypeVar("T")
 
 
 @pytree
-class DeviceTable(Table):
+class DeviceMatrix(Matrix):
     """`(values - offset) * gain`, worked out tile by tile so that no second copy is made."""
 
     values: jax.Array
@@ -36,24 +37,16 @@ class DeviceTable(Table):
 
     def rescale(self, values: jax.Array, offset: jax.Array | None = None) -> jax.Array:
         """Rescale entries taken from `values`, given their rows' `offset`."""
-        values = values.astype(self.dtype)
-        values = values if offset is None else values - offset.astype(self.dtype)
+        values = values.astype(self.dtype) if offset is None else gap(values, offset, self.dtype)
         return values if self.gain is None else values * self.gain
 
     def batch(self, size: int, outputs: int) -> int:
-        rows, columns = self.shape
-        if size == 1:  # enough draws to run a dense product at full rate
-            return floor_pow2(tile_elements() / outputs / min(max(rows, columns, 64), 2048))
-        # Each batch reads the table again. That matters when buckets are full; when they are
-        # nearly empty, fewer blocks leave room in the cache for wider tiles.
-        least = min(32, max(8, 2 * ceil_pow2(ceil_div(rows, size))))
-        width = min(max(columns, 32), 256)
-        return floor_pow2(max(least, tile_elements() / 2 / size / width) / outputs)
+        return profile().table_batch(self.shape[0], self.shape[1], size, outputs)
 
-    def shares(self, signs: Signs, column: Any, width: int, first_row: Any = 0) -> Shares:
+    def shares(self, signs: Signs, column: Index, width: int, first_row: Index = 0) -> Shares:
         """The shares of a tile of columns, where `values` holds the rows from `first_row` on."""
 
-        def add(shares: Shares, row: Any, height: int) -> Shares:
+        def add(shares: Shares, row: Index, height: int) -> Shares:
             values = lax.dynamic_slice_in_dim(self.values, row, height)
             values = lax.dynamic_slice_in_dim(values, column, width, 1)
             offset = jax.tree.map(lambda o: lax.dynamic_slice_in_dim(o, row, height), self.offset)
@@ -63,21 +56,23 @@ class DeviceTable(Table):
         return fold_pieces(len(self.values), signs.chunk_rows(width), add, nothing)
 
     def measure(self, signs: Signs, measure: Measure[T], split: bool) -> T:
-        def tile(column: Any, width: int) -> T:
+        def tile(column: Index, width: int) -> T:
             return measure(signs, self.shares(signs, column, width), column)
 
         return map_pieces(self.shape[1], tile_width(signs, self.shape[1], split), tile)
 
-    def survey(self, visit: Visit[T], weights: Any = None, packed: bool = False) -> list[T]:
-        return [_visit(visit, self, weights)]
+    def survey(
+        self, visit: Visit[T], factors: Array | None = None, packed: bool = False
+    ) -> list[T]:
+        return [_visit(visit, self, factors)]
 
 
-@jax.jit
-def _visit(visit: Visit[T], table: DeviceTable, weights: Any) -> T:
-    return visit(table.dense(), weights)
+@compiled
+def _visit(visit: Visit[T], table: DeviceMatrix, factors: Array | None) -> T:
+    return visit(table.dense(), factors)
 
 
-def load(x: Any, centre: bool = False) -> tuple[DeviceTable, Scalar]:
+def load(x: Array, centre: bool = False) -> tuple[DeviceMatrix, Scalar]:
     """Check `x` and put it on the device. Returns the table and the unit of its entries.
 
     With `centre`, each row's first entry is subtracted from it, before any rounding.
@@ -85,8 +80,8 @@ def load(x: Any, centre: bool = False) -> tuple[DeviceTable, Scalar]:
     dtype = working_dtype(x.dtype)
     if isinstance(x, jax.Array):
         unit = device_unit(x, centre)
-        return DeviceTable(x, x[:, :1] if centre else None, 1 / unit, dtype), unit
+        return DeviceMatrix(x, x[:, :1] if centre else None, 1 / unit, dtype), unit
     unit = unit_for(host_peak(x, centre))
     values = host_buffer(x.shape, dtype)
     host_rescale(x, unit, centre, values)
-    return DeviceTable(jax.device_put(values), dtype=dtype), unit
+    return DeviceMatrix(jax.device_put(values), dtype=dtype), unit

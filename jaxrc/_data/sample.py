@@ -1,7 +1,7 @@
 """Whatever the caller passed as `x` and `y`, as arrays of numbers."""
 
 import dataclasses
-from typing import Any
+from typing import Annotated, Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,13 @@ import numpy as np
 
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Words
-from jaxrc._data.table import Source
+from jaxrc._core.tracing import arrays_for
+from jaxrc._core.types import Array, ArrayLike, Scalar
+from jaxrc._data.matrix import Source
+from jaxrc._data.resident import load
+
+Data: TypeAlias = ArrayLike | Source
+"""What a caller may pass as `x`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,7 +24,6 @@ class Sample:
 
     Attributes:
         x: One row per example: a NumPy array, a JAX array that may be traced, or a `Source`.
-            Not yet checked for NaN, which is cheaper while it is being rescaled.
         y: One label per example, or None.
         key: For classes that need random numbers beside the signs.
         traced: Whether the work is being recorded by a JAX transform, so that none of it can
@@ -27,8 +32,8 @@ class Sample:
             every function leaves that unchanged, so a class may drop one to keep its precision.
     """
 
-    x: Any
-    y: Any
+    x: Array | Source
+    y: Array | None
     key: Words
     traced: bool
     centre: bool
@@ -47,7 +52,7 @@ class Sample:
         return int(self.x.shape[1])
 
     @property
-    def array(self) -> Any:
+    def array(self) -> Array:
         """`x`, which has to be an array."""
         if isinstance(self.x, Source):
             raise InputError(
@@ -57,10 +62,15 @@ class Sample:
         return self.x
 
     @property
-    def table(self) -> Any:
+    def table(self) -> Annotated[Array, "rows columns"]:
         """`x`, which has to be an array with two axes."""
         _ = self.columns
         return self.array
+
+    def scaled(self) -> tuple[Annotated[jax.Array, "rows columns"], Scalar]:
+        """The table on the device, checked and of size about 1; and the unit of its entries."""
+        matrix, unit = load(self.table)
+        return matrix.dense(), unit
 
 
 def as_array(name: str, data: Any) -> Any:
@@ -80,23 +90,23 @@ def as_array(name: str, data: Any) -> Any:
     return data
 
 
-def as_labels(name: str, data: Any, rows: int) -> Any:
+def as_labels(name: str, labels: ArrayLike, rows: int) -> Array:
     """`data` as one finite number per example."""
-    data = as_array(name, data)
+    data = as_array(name, labels)
     if data.shape not in ((rows,), (rows, 1)):
         raise InputError(f"{name} must have shape ({rows},), one per row of x; got {data.shape}")
-    if not isinstance(data, jax.core.Tracer):
-        data = np.asarray(data)
-    return data.reshape(rows)
+    return arrays_for(data).asarray(data).reshape(rows)
 
 
-def column_names(data: Any) -> tuple[str, ...] | None:
+def column_names(data: object) -> tuple[str, ...] | None:
     """The column names of a data frame, or None."""
     names = getattr(data, "columns", None)
     return None if names is None else tuple(map(str, names))
 
 
 def _from_host(name: str, data: Any) -> np.ndarray:
+    if isinstance(data, list | tuple) and any(map(np.ma.isMaskedArray, data)):
+        data = [np.ma.filled(np.ma.asarray(row, float), np.nan) for row in data]
     if isinstance(data, np.ma.MaskedArray):
         data = np.ma.filled(data.astype(float), np.nan)
     if hasattr(data, "detach"):  # a PyTorch tensor; NumPy has no bfloat16

@@ -4,33 +4,47 @@ Scales are powers of two, which cost no precision.
 """
 
 import contextlib
-import functools
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import DTypeLike
 
-from jaxrc._core.device import rows_in_tile
+from jaxrc._core.compiling import compiled
+from jaxrc._core.device import profile
 from jaxrc._core.errors import InputError
 from jaxrc._core.numerics import map_pieces
-from jaxrc._core.types import Scalar
+from jaxrc._core.tracing import is_traced, known, require
+from jaxrc._core.types import Array, Index, Scalar
 
 _CACHED = 2**17  # numbers in a piece that stays in cache between NumPy's passes over it
+_ROUNDED = "x holds integers that float32 would round: subtract their offset, or call without jit"
 
 
-def float64_if(wanted: bool) -> contextlib.AbstractContextManager[Any]:
+def float64_if(wanted: bool) -> contextlib.AbstractContextManager[object]:
     """A context in which JAX keeps float64 if `wanted`, and otherwise the caller's setting."""
     return jax.enable_x64(True) if wanted else contextlib.nullcontext()
 
 
-def working_dtype(dtype: Any) -> np.dtype:
+def is_wide(dtype: DTypeLike) -> bool:
+    """Whether values of `dtype` can have more digits than float32 keeps."""
+    return np.dtype(dtype).itemsize >= (4 if np.dtype(dtype).kind in "iu" else 8)
+
+
+def gap(a: jax.Array, b: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """a − b in `dtype`. Integers are subtracted first, since rounding could make them equal."""
+    if a.dtype.kind not in "iu":
+        return a.astype(dtype) - b.astype(dtype)
+    size = (jnp.maximum(a, b) - jnp.minimum(a, b)).view(f"u{a.dtype.itemsize}").astype(dtype)
+    return jnp.where(a < b, -size, size)
+
+
+def working_dtype(dtype: DTypeLike) -> np.dtype:
     """float32, or float64 where the data has more digits and JAX is set to keep them."""
-    wide = np.dtype(dtype).itemsize >= 8
-    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32))
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64 if is_wide(dtype) else np.float32))
 
 
 def unit_for(peak: float) -> float:
@@ -62,12 +76,26 @@ def host_rescale(x: np.ndarray, unit: float, centre: bool, out: np.ndarray) -> N
 
 def device_unit(x: jax.Array, centre: bool = False) -> Scalar:
     """`unit_for` the peak of a JAX array. NaN and infinity are refused, or traced to NaN."""
-    unit = _device_unit(x, centre)
-    if isinstance(unit, jax.core.Tracer):
-        return unit
-    if math.isnan(unit):
+    unit = known(_device_unit(x, centre=centre))
+    if not is_traced(unit) and math.isnan(unit):
         refuse_non_finite("x", np.asarray(x))
-    return float(unit)
+    return unit
+
+
+def check_finite(x: Array) -> Scalar:
+    """Refuse NaN and infinity. Returns a factor of 1, which under a trace is NaN for them."""
+    return 1 + 0 * (device_unit(x) if isinstance(x, jax.Array) else host_peak(x))
+
+
+def as_working(x: Array) -> tuple[jax.Array, Scalar]:
+    """Checked values as a user's function gets them: in their own units, and as floats.
+
+    The factor is that of `check_finite`. It is also NaN for traced integers that would be rounded.
+    """
+    valid, dtype = check_finite(x), working_dtype(x.dtype)
+    if x.dtype.kind in "iu" and dtype == np.float32:
+        valid = valid * require((x.astype(dtype).astype(x.dtype) == x).all(), _ROUNDED)
+    return jnp.asarray(x, dtype), valid
 
 
 def refuse_non_finite(name: str, values: np.ndarray, first_row: int = 0) -> None:
@@ -81,17 +109,17 @@ def refuse_non_finite(name: str, values: np.ndarray, first_row: int = 0) -> None
     raise InputError(f"{name} holds {what} at {where} (counting from 0); values must be finite")
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _device_unit(x: jax.Array, centre: bool) -> jax.Array:
+@compiled
+def _device_unit(x: jax.Array, *, centre: bool) -> jax.Array:
     x, dtype = lax.stop_gradient(x), working_dtype(x.dtype)
 
-    def largest(start: Any, rows: int) -> jax.Array:
-        piece = lax.dynamic_slice_in_dim(x, start, rows).astype(dtype)
-        size = jnp.abs(piece - piece[:, :1] if centre else piece)
+    def largest(start: Index, rows: int) -> jax.Array:
+        piece = lax.dynamic_slice_in_dim(x, start, rows)
+        size = jnp.abs(gap(piece, piece[:, :1], dtype) if centre else piece.astype(dtype))
         # The CPU's max drops NaN from large arrays, so NaN goes in as infinity.
         return jnp.max(jnp.where(jnp.isnan(size), jnp.inf, size))
 
-    peak = map_pieces(len(x), rows_in_tile(x), largest).max()
+    peak = map_pieces(len(x), profile().rows(x.shape), largest).max()
     limit = jnp.finfo(dtype).maxexp - 2
     exponent = jnp.clip(jnp.frexp(jnp.where(peak > 0, peak, 1))[1] - 1, -limit, limit)
     return jnp.where(jnp.isfinite(peak), jnp.ldexp(jnp.ones_like(peak), exponent), jnp.nan)

@@ -1,19 +1,23 @@
 """A table whose rows are spread over several devices."""
 
 import functools
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import TypeVar
 
 import jax
 import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxrc._core.compiling import compiled
 from jaxrc._core.device import host_buffer
 from jaxrc._core.numerics import ceil_div, ceil_pow2
 from jaxrc._core.pytree import pytree, static
-from jaxrc._data.resident import DeviceTable
+from jaxrc._core.types import Array, Index
+from jaxrc._data.matrix import Matrix, Shares, Source, Visit
+from jaxrc._data.resident import DeviceMatrix
 from jaxrc._data.scaling import host_peak, host_rescale, unit_for, working_dtype
-from jaxrc._data.table import Shares, Source, Table, Visit
+from jaxrc._data.stream import Stream
 from jaxrc._signs import MAX_BLOCK, Signs
 
 T = TypeVar("T")
@@ -22,17 +26,20 @@ T = TypeVar("T")
 class ShardedRows(Source):
     """A host array, of which each device takes one range of rows."""
 
-    def __init__(self, x: np.ndarray, devices: list[Any]) -> None:
+    def __init__(self, x: np.ndarray, devices: list[jax.Device]) -> None:
         self.x, self.shape, self.dtype = x, x.shape, x.dtype
         self.mesh = Mesh(np.array(devices), ("rows",))
 
-    def open(self, centre: bool) -> tuple[Table, float]:
+    def contents(self) -> Iterator[np.ndarray]:
+        return iter(Stream.of_array(self.x))
+
+    def open(self, centre: bool) -> tuple[Matrix, float]:
         (rows, columns), dtype = self.shape, working_dtype(self.dtype)
         unit = unit_for(host_peak(self.x, centre))
         run = min(ceil_pow2(rows), MAX_BLOCK)  # a shard must start where a run of slots does
         height = run * ceil_div(rows, run * self.mesh.size)
 
-        def shard(index: Any) -> np.ndarray:
+        def shard(index: tuple[slice, ...] | None) -> np.ndarray:
             own, buffer = self.x[index], host_buffer((height, columns), dtype)
             host_rescale(own, unit, centre, buffer[: len(own)])
             buffer[len(own) :] = 0
@@ -44,7 +51,7 @@ class ShardedRows(Source):
 
 
 @pytree
-class _Sharded(DeviceTable):
+class _Sharded(DeviceMatrix):
     mesh: Mesh = static(kw_only=True)
     rows: int = static(kw_only=True)
 
@@ -52,7 +59,7 @@ class _Sharded(DeviceTable):
     def shape(self) -> tuple[int, ...]:
         return self.rows, self.values.shape[1]
 
-    def shares(self, signs: Signs, column: Any, width: int, first_row: Any = 0) -> Shares:
+    def shares(self, signs: Signs, column: Index, width: int, first_row: Index = 0) -> Shares:
         whole = PartitionSpec()
 
         @functools.partial(
@@ -62,17 +69,22 @@ class _Sharded(DeviceTable):
             out_specs=whole,
             check_vma=False,
         )
-        def summed(values: jax.Array, signs: Signs, column: Any) -> Shares:
-            own, start = DeviceTable(values, dtype=self.dtype), lax.axis_index("rows") * len(values)
+        def summed(values: jax.Array, signs: Signs, column: Index) -> Shares:
+            own, start = (
+                DeviceMatrix(values, dtype=self.dtype),
+                lax.axis_index("rows") * len(values),
+            )
             return lax.psum(own.shares(signs, column, width, start), "rows")
 
         return summed(self.values, signs, column)
 
-    def survey(self, visit: Visit[T], weights: Any = None, packed: bool = False) -> list[T]:
-        everywhere = NamedSharding(self.mesh, PartitionSpec())
-        found = jax.jit(_visit, static_argnums=3, out_shardings=everywhere)
-        return [jax.device_get(found(visit, self.values, weights, self.rows))]
+    def survey(
+        self, visit: Visit[T], factors: Array | None = None, packed: bool = False
+    ) -> list[T]:
+        return [jax.device_get(_visit(visit, self, factors))]
 
 
-def _visit(visit: Visit[T], values: jax.Array, weights: Any, rows: int) -> T:
-    return visit(values[:rows], weights)
+@compiled
+def _visit(visit: Visit[T], matrix: _Sharded, factors: Array | None) -> T:
+    found = visit(matrix.values[: matrix.rows], factors)
+    return lax.with_sharding_constraint(found, NamedSharding(matrix.mesh, PartitionSpec()))

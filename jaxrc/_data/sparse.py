@@ -1,33 +1,38 @@
 """A SciPy sparse table. Its bucket sums take time in proportion to the entries stored."""
 
 import dataclasses
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Iterator
+from typing import ClassVar, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from jaxrc._core.device import rows_in_tile
+from jaxrc._core.compiling import compiled
+from jaxrc._core.device import profile
 from jaxrc._core.errors import InputError
-from jaxrc._core.numerics import ceil_pow2, floor_pow2
-from jaxrc._data.resident import DeviceTable
+from jaxrc._core.numerics import ceil_pow2
+from jaxrc._core.types import Array, Index
+from jaxrc._data.matrix import Matrix, Measure, Shares, Source, Visit, tile_width
+from jaxrc._data.resident import DeviceMatrix
 from jaxrc._data.scaling import unit_for, working_dtype
-from jaxrc._data.table import Measure, Shares, Source, Table, Visit, tile_width
 from jaxrc._signs import Signs
 
 T = TypeVar("T")
-
-_SIGNS = 2**26  # the most signs held at once
 
 
 class Sparse(Source):
     """A sparse matrix or array in any of SciPy's formats."""
 
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: scipy.sparse.sparray) -> None:
         self.matrix, self.shape, self.dtype = matrix, matrix.shape, matrix.dtype
 
-    def open(self, centre: bool) -> tuple[Table, float]:
+    def contents(self) -> Iterator[np.ndarray]:
+        matrix = self.matrix.tocsr()
+        return iter([matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data])
+
+    def open(self, centre: bool) -> tuple[Matrix, float]:
         matrix = scipy.sparse.csr_array(self.matrix, dtype=np.float64, copy=True)
         matrix.sum_duplicates()
         stored = np.diff(matrix.indptr)
@@ -39,12 +44,12 @@ class Sparse(Source):
             matrix.data -= np.repeat(np.where(stored == self.shape[1], first, 0), stored)
         unit = unit_for(float(np.abs(matrix.data).max(initial=0)))
         matrix.data /= unit
-        return _SparseTable(matrix.astype(working_dtype(self.dtype)).tocsc()), unit
+        return _SparseMatrix(matrix.astype(working_dtype(self.dtype)).tocsc()), unit
 
 
 @dataclasses.dataclass(frozen=True)
-class _SparseTable(Table):
-    matrix: Any
+class _SparseMatrix(Matrix):
+    matrix: scipy.sparse.sparray
     on_host: ClassVar[bool] = True
 
     @property
@@ -52,12 +57,12 @@ class _SparseTable(Table):
         return self.matrix.shape
 
     def batch(self, size: int, outputs: int) -> int:
-        return floor_pow2(min(_SIGNS / self.shape[0], max(32, 128 / size)) / outputs)
+        return profile().sparse_batch(self.shape[0], size, outputs)
 
     def measure(self, signs: Signs, measure: Measure[T], split: bool) -> T:
         (rows, columns), matrix = self.shape, self.matrix
-        buckets, factors = map(np.asarray, _spread(signs))
-        factors, weights = factors.astype(matrix.dtype, copy=False), np.abs(factors[:, 0])
+        buckets, first, factors = map(np.asarray, _spread(signs))
+        first = first.astype(matrix.dtype, copy=False)
         step = tile_width(signs, columns, split)
         found: list[T] = []
         for column in range(0, columns, step):
@@ -66,37 +71,41 @@ class _SparseTable(Table):
             row, value = matrix.indices[entries], matrix.data[entries]
             cell = np.repeat(np.arange(width) * signs.size, np.diff(ends)) + buckets[row]
             scatter = scipy.sparse.coo_array((value, (cell, row)), (width * signs.size, rows))
-            sums = (scatter @ factors).reshape(width, signs.size, -1)
-            energy = np.square(value * weights[row]).sum()
+            sums = (scatter @ first).reshape(width, signs.size, -1)
+            energy = np.square(value * factors[row]).sum()
             jax.block_until_ready(found[-1:])
             found.append(_measure(measure, signs, sums, energy, column))
         return jax.tree.map(lambda *tiles: np.stack(tiles), *found)
 
-    def survey(self, visit: Visit[T], weights: Any = None, packed: bool = False) -> list[T]:
+    def survey(
+        self, visit: Visit[T], factors: Array | None = None, packed: bool = False
+    ) -> list[T]:
         matrix = self.matrix.tocsr()
         if packed:  # push each row's entries to the left, and keep one zero if it has any
             stored = np.diff(matrix.indptr)
             places = np.arange(matrix.nnz) - np.repeat(matrix.indptr[:-1], stored)
             shape = (self.shape[0], min(self.shape[1], ceil_pow2(int(stored.max()) + 1)))
             matrix = scipy.sparse.csr_array((matrix.data, places, matrix.indptr), shape)
-        step, found = rows_in_tile(matrix), []
+        step, found = profile().rows(matrix.shape), []
         for rows in (slice(start, start + step) for start in range(0, self.shape[0], step)):
-            table = DeviceTable(jnp.asarray(matrix[rows].toarray()), dtype=matrix.dtype)
-            part = None if weights is None else weights[rows]
+            table = DeviceMatrix(jnp.asarray(matrix[rows].toarray()), dtype=matrix.dtype)
+            part = None if factors is None else factors[rows]
             found += jax.block_until_ready(table.survey(visit, part))
         return found
 
-    def squares(self, weights: Any, centre: bool) -> tuple[jax.Array, jax.Array]:
+    def squares(self, factors: Array | None, centre: bool) -> tuple[jax.Array, jax.Array]:
         squares = self.matrix.astype(np.float64).power(2)
-        weights = np.ones(self.shape[0]) if weights is None else np.square(weights)
-        return jnp.asarray(weights @ squares), jnp.asarray((weights * squares.sum(1)).max())
+        factors = np.ones(self.shape[0]) if factors is None else np.square(factors)
+        return jnp.asarray(factors @ squares), jnp.asarray((factors * squares.sum(1)).max())
 
 
-@jax.jit
-def _spread(signs: Signs) -> tuple[jax.Array, jax.Array]:
-    return signs.spread()
+@compiled
+def _spread(signs: Signs) -> tuple[jax.Array, ...]:
+    return *signs.spread(), signs.factor(jnp.arange(signs.rows))
 
 
-@jax.jit
-def _measure(measure: Measure[T], signs: Signs, sums: Any, energy: Any, column: Any) -> T:
+@compiled
+def _measure(
+    measure: Measure[T], signs: Signs, sums: jax.Array, energy: jax.Array, column: Index
+) -> T:
     return measure(signs, Shares(signs.from_buckets(jnp.moveaxis(sums, 0, 2)), energy), column)

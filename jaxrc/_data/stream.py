@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, ClassVar, TypeVar
 
 import jax
@@ -12,19 +12,19 @@ import numpy as np
 from jax import lax
 
 from jaxrc._core.checks import count
-from jaxrc._core.device import accelerator_bytes, host_buffer, rows_in_tile, tile_elements
+from jaxrc._core.compiling import compiled
+from jaxrc._core.device import host_buffer, profile
 from jaxrc._core.errors import InputError
-from jaxrc._core.numerics import floor_pow2, fold_pieces, map_pieces
-from jaxrc._data.resident import DeviceTable
+from jaxrc._core.numerics import fold_pieces, map_pieces
+from jaxrc._core.types import Array, ArrayLike, Index
+from jaxrc._data.matrix import Matrix, Measure, Shares, Source, Visit, tile_width
+from jaxrc._data.resident import DeviceMatrix
 from jaxrc._data.sample import as_array, column_names
 from jaxrc._data.scaling import host_peak, host_rescale, unit_for, working_dtype
-from jaxrc._data.table import Measure, Shares, Source, Table, Visit, tile_width
 from jaxrc._signs import Signs
 
 T = TypeVar("T")
 
-_SUMS = 2**26  # the most signed sums held during a pass, if another pass is possible
-_SUMS_IN_ONE_PASS = 2**29
 _PIECE = 2**20  # entries to take from an array at a time
 
 
@@ -38,7 +38,9 @@ class Stream(Source):
         rows: The number of rows in all.
     """
 
-    def __init__(self, chunks: Iterable[Any] | Callable[[], Iterable[Any]], rows: int) -> None:
+    def __init__(
+        self, chunks: Iterable[ArrayLike] | Callable[[], Iterable[ArrayLike]], rows: int
+    ) -> None:
         if not (callable(chunks) or isinstance(chunks, Iterable)):
             raise InputError("chunks must be an iterable of tables, or a function that gives one")
         self.repeatable = not isinstance(chunks, Iterator)
@@ -52,7 +54,7 @@ class Stream(Source):
         self.shape, self.dtype = (count("rows", rows), first.shape[1]), first.dtype
 
     @classmethod
-    def of_array(cls, x: np.ndarray) -> "Stream":
+    def of_array(cls, x: Array) -> "Stream":
         """The rows of an array, which may be memory-mapped."""
         step = max(1, _PIECE // x.shape[1])
         return cls(lambda: (x[start : start + step] for start in range(0, len(x), step)), len(x))
@@ -67,7 +69,7 @@ class Stream(Source):
             )
         seen, (rows, columns) = 0, self.shape
         for chunk in unread or self._restart():
-            if not len(chunk):
+            if isinstance(chunk, Sized) and not len(chunk):
                 continue
             if column_names(chunk) not in (None, self.columns):
                 raise InputError("a chunk's columns differ from the first chunk's in name or order")
@@ -80,7 +82,15 @@ class Stream(Source):
         if seen < rows:
             raise InputError(f"the stream ended after {seen:,} of the {rows:,} rows declared")
 
-    def open(self, centre: bool) -> tuple[Table, float]:
+    def contents(self) -> Iterator[np.ndarray]:
+        if not self.repeatable:
+            raise InputError(
+                "a checkpoint or several processes need to read the stream twice: pass a function "
+                "that returns a fresh iterator"
+            )
+        return iter(self)
+
+    def open(self, centre: bool) -> tuple[Matrix, float]:
         """The unit comes from the first rows that are not all zero, to spare a pass."""
         unread, skipped, peak = iter(self), 0, 0.0
         for chunk in unread:
@@ -93,13 +103,13 @@ class Stream(Source):
         return _Streamed(self, unit_for(peak), centre), unit_for(peak)
 
 
-def worth_streaming(x: Any) -> bool:
+def worth_streaming(x: object) -> bool:
     """Whether `x` is better read in chunks than copied to the device whole."""
-    return isinstance(x, np.ndarray) and 4 * x.size > max(2**28, accelerator_bytes() / 4)
+    return isinstance(x, np.ndarray) and 4 * x.size > profile().resident
 
 
 @dataclasses.dataclass(frozen=True)
-class _Streamed(Table):
+class _Streamed(Matrix):
     """Each batch of blocks takes one pass."""
 
     stream: Stream
@@ -111,29 +121,32 @@ class _Streamed(Table):
     def shape(self) -> tuple[int, ...]:
         return self.stream.shape
 
+    @property
+    def repeatable(self) -> bool:
+        return self.stream.repeatable
+
     def batch(self, size: int, outputs: int) -> int:
-        sums = size * outputs * max(self.shape[1], 256 // size)
-        if not self.stream.repeatable:
-            return floor_pow2(_SUMS_IN_ONE_PASS / 2 / sums)
-        return min(floor_pow2(_SUMS / sums), max(32, 8192 // size**2))
+        return profile().stream_batch(self.shape[1], size, outputs, self.repeatable)
 
     def measure(self, signs: Signs, measure: Measure[T], split: bool) -> T:
         columns = self.shape[1]
         height = signs.chunk_rows(tile_width(signs, columns, True))
-        height = min(height, signs.size * max(1, 4 * tile_elements() // signs.size // columns))
+        height = min(height, signs.size * max(1, 4 * profile().tile // signs.size // columns))
         shares = Shares.zero(signs, columns, working_dtype(self.stream.dtype))
         for start, _, buffer in self._buffers(height):
             self._check(shares)
             shares = _add(shares, signs, buffer, start)
         self._check(shares)
-        return _finish(measure, signs, shares, split)
+        return _finish(measure, signs, shares, split=split)
 
-    def survey(self, visit: Visit[T], weights: Any = None, packed: bool = False) -> list[T]:
+    def survey(
+        self, visit: Visit[T], factors: Array | None = None, packed: bool = False
+    ) -> list[T]:
         found: list[T] = []
-        for start, used, buffer in self._buffers(rows_in_tile(self)):
+        for start, used, buffer in self._buffers(profile().rows(self.shape)):
             jax.block_until_ready(found[-1:])
-            part = None if weights is None else weights[start : start + used]
-            table = DeviceTable(jax.device_put(buffer[:used]), dtype=buffer.dtype)
+            part = None if factors is None else factors[start : start + used]
+            table = DeviceMatrix(jax.device_put(buffer[:used]), dtype=buffer.dtype)
             found += table.survey(visit, part)
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(found)):
             self._refuse()
@@ -176,9 +189,9 @@ class _Streamed(Table):
         )
 
 
-@functools.partial(jax.jit, donate_argnums=0)
-def _add(shares: Shares, signs: Signs, chunk: jax.Array, start: Any) -> Shares:
-    def add(shares: Shares, column: Any, width: int) -> Shares:
+@functools.partial(compiled, donate=(0,))
+def _add(shares: Shares, signs: Signs, chunk: Array, start: Index) -> Shares:
+    def add(shares: Shares, column: Index, width: int) -> Shares:
         tile = _columns(shares, column, width)
         tile = tile.add(signs, lax.dynamic_slice_in_dim(chunk, column, width, 1), start)
         return Shares(
@@ -188,9 +201,9 @@ def _add(shares: Shares, signs: Signs, chunk: jax.Array, start: Any) -> Shares:
     return fold_pieces(chunk.shape[1], tile_width(signs, chunk.shape[1], True), add, shares)
 
 
-@functools.partial(jax.jit, static_argnames="split")
-def _finish(measure: Measure[T], signs: Signs, shares: Shares, split: bool) -> T:
-    def tile(column: Any, width: int) -> T:
+@compiled
+def _finish(measure: Measure[T], signs: Signs, shares: Shares, *, split: bool) -> T:
+    def tile(column: Index, width: int) -> T:
         part = _columns(shares, column, width)
         return measure(signs, part._replace(energy=part.energy * (column == 0)), column)
 
@@ -198,5 +211,5 @@ def _finish(measure: Measure[T], signs: Signs, shares: Shares, split: bool) -> T
     return map_pieces(columns, tile_width(signs, columns, split), tile)
 
 
-def _columns(shares: Shares, column: Any, width: int) -> Shares:
+def _columns(shares: Shares, column: Index, width: int) -> Shares:
     return shares._replace(sums=lax.dynamic_slice_in_dim(shares.sums, column, width, 2))

@@ -1,49 +1,52 @@
 """`jaxrc.run`: the engine in short calls from the host."""
 
 import dataclasses
+import math
 import os
 import time
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import numpy as np
 
 from jaxrc._core.checks import count, one_of
-from jaxrc._core.device import accelerator_bytes
+from jaxrc._core.device import Profile, profile, using
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Key
 from jaxrc._core.numerics import ceil_div
 from jaxrc._core.results import Estimate
-from jaxrc._data.sample import as_array, column_names
+from jaxrc._core.tracing import is_staging
+from jaxrc._core.types import ArrayLike
+from jaxrc._data.sample import Data, as_array, column_names
 from jaxrc._data.sharded import ShardedRows
 from jaxrc._data.stream import worth_streaming
-from jaxrc._driver.checkpoint import Checkpoint
-from jaxrc._driver.fingerprint import fingerprint
+from jaxrc._driver.checkpoint import Checkpoint, State
+from jaxrc._driver.identity import Identity
 from jaxrc._driver.progress import Reporter, reporting
 from jaxrc._driver.stopping import Stopping, next_look
 from jaxrc._driver.workers import Workers, check_same, gather
-from jaxrc._engine.bind import bind
-from jaxrc._engine.job import Job, Totals, merge
+from jaxrc._engine.bind import Binding, bind
+from jaxrc._engine.job import Job
+from jaxrc._engine.moments import merge
 from jaxrc._signs import MAX_BLOCKS, MIN_BLOCKS, Scheme
-from jaxrc.classes._exact.finite import Finite
-from jaxrc.classes._exact.linear import Linear
-from jaxrc.classes.base import FunctionClass
+from jaxrc.classes.base import FunctionClass, check_class
 
 _SAVE_SECONDS = 1.0
+_TRACED = "jaxrc.run cannot go under a JAX transform; use jaxrc.estimate there"
 
 
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C during `run`. `estimate` is that of the blocks done, or None if they are too few."""
 
     def __init__(self, estimate: Estimate | None) -> None:
-        super().__init__()
+        super().__init__(estimate)
         self.estimate = estimate
 
 
 def run(
     cls: FunctionClass,
-    x: Any,
-    y: Any = None,
+    x: Data,
+    y: ArrayLike | None = None,
     *,
     key: Key,
     draws: int | None = None,
@@ -51,7 +54,7 @@ def run(
     atol: float | None = None,
     seconds: float | None = None,
     signs: Scheme = "auto",
-    mask: Any = None,
+    mask: ArrayLike | None = None,
     block_rows: int = 1,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | Reporter | None = None,
@@ -80,38 +83,51 @@ def run(
         Interrupted: On Ctrl-C, after saving. It is a KeyboardInterrupt with the estimate so far.
     """
     started, stopping = time.monotonic(), Stopping(rtol, atol, seconds)
-    data = _placed(cls, x, shard)
-    bound = dataclasses.replace(bind(cls, data, y, key=key, mask=mask), columns=column_names(x))
-    if bound.sample.traced:
-        raise InputError("jaxrc.run cannot go under a JAX transform; use jaxrc.estimate there")
-    nominal = draws
-    if stopping.open_ended:
-        # Larger blocks than usual, since an open-ended run tends to be long.
-        nominal = bound.problem.usual_draws * (8 if bound.problem.largest_block > 1 else 1)
-        nominal = nominal if draws is None else min(nominal, count("draws", draws))
-    job = Job.of(bound, nominal, signs, block_rows=block_rows)
-    if job.sampler.plan.scheme == "exhaustive":
-        stopping = Stopping()
-    if stopping.open_ended:
-        blocks = MAX_BLOCKS if draws is None else ceil_div(int(draws), job.sampler.plan.size)
-        job = job.lengthened(min(blocks, MAX_BLOCKS))
-    loop = _Loop(Workers(job, isinstance(data, ShardedRows)), stopping, started)
-    if checkpoint is not None or jax.process_count() > 1:
-        loop.resume(checkpoint, fingerprint(cls, job, mask))
-    try:
-        with reporting(progress if jax.process_index() == 0 else False) as report:
-            return loop.finish(report, history)
-    except KeyboardInterrupt:
-        raise Interrupted(loop.estimate() if loop.usable else None) from None
-    finally:
-        loop.save()
+    if is_staging():
+        raise InputError(_TRACED)
+    # How a table is tiled and stored must not differ between processes.
+    memory = int(gather(profile().memory).min())
+    with using(profile() if memory == profile().memory else Profile.of(memory)):
+        data = _placed(cls, x, shard)
+        binding = bind(cls, data, y, key=key, mask=mask)
+        if binding.sample.traced:
+            raise InputError(_TRACED)
+        binding = dataclasses.replace(binding, columns=column_names(x))
+        job = _planned(binding, stopping, draws, signs, block_rows)
+        workers = Workers(job, isinstance(data, ShardedRows))
+        loop = _Loop(workers, Stopping() if job.plan.exact else stopping, started)
+        if checkpoint is not None or jax.process_count() > 1:
+            loop.resume(checkpoint, Identity.of(cls, job, mask), job)
+        try:
+            with reporting(progress if jax.process_index() == 0 else False) as report:
+                try:
+                    loop.finish(report, history)
+                finally:
+                    loop.save()
+        except KeyboardInterrupt:
+            raise Interrupted(loop.explained() if loop.usable else None) from None
+        return loop.explained(finished=True)
 
 
-def _placed(cls: FunctionClass, x: Any, shard: str) -> Any:
+def _planned(
+    binding: Binding, stopping: Stopping, draws: int | None, signs: Scheme, block_rows: int
+) -> Job:
+    if not stopping.open_ended:
+        return Job.of(binding, draws, signs, block_rows=block_rows)
+    # Larger blocks than usual, since an open-ended run tends to be long.
+    usual = binding.problem.usual_draws * (8 if binding.problem.largest_block > 1 else 1)
+    most = math.inf if draws is None else count("draws", draws)
+    job = Job.of(binding, int(min(usual, most)), signs, block_rows=block_rows)
+    blocks = math.ceil(min(most / job.plan.size, MAX_BLOCKS))
+    return job if job.plan.exact else job.resized(blocks, blocks)
+
+
+def _placed(cls: FunctionClass, data: Data, shard: str) -> Data:
+    check_class(cls)
     one_of("shard", shard, ("auto", "blocks", "rows"))
-    x = as_array("x", x)
-    if shard == "auto" and isinstance(cls, Finite | Linear) and worth_streaming(x):
-        shard = "rows" if 4 * x.size < accelerator_bytes() * jax.device_count() / 2 else shard
+    x = as_array("x", data)
+    if shard == "auto" and cls.takes_sources and worth_streaming(x):
+        shard = "rows" if 4 * x.size < profile().memory * jax.device_count() / 2 else shard
     if shard != "rows":
         return x
     if not isinstance(x, np.ndarray | jax.Array) or x.ndim != 2:
@@ -125,44 +141,40 @@ class _Loop:
     def __init__(self, workers: Workers, stopping: Stopping, started: float) -> None:
         self.workers, self.job = workers, workers.job
         self.stopping, self.started = stopping, started
-        self.state: tuple[int, Totals | None] = (0, None)
+        self.state: State = (0, {})
         self.file: Checkpoint | None = None
         self.saved = started
 
     @property
     def usable(self) -> bool:
         """Whether the blocks done make an estimate. Part of an enumeration is no random sample."""
-        enumerating = self.job.sampler.plan.scheme == "exhaustive"
-        return self.state[0] >= (
-            self.job.blocks if enumerating else min(MIN_BLOCKS, self.job.blocks)
+        return self.state[0] >= min(
+            self.job.blocks, math.inf if self.job.plan.exact else MIN_BLOCKS
         )
 
-    def estimate(self) -> Estimate:
-        done, totals = self.state
-        assert totals is not None
-        return self.job.estimate(totals, done)
-
-    def resume(self, path: str | os.PathLike[str] | None, job: dict[str, str]) -> None:
-        file = None if path is None else Checkpoint(path, job)
-        state = self.state if file is None else file.load()
-        check_same({**job, "limits": (self.job.blocks, self.stopping), "checkpoints": state})
-        self.state, self.file = state, file if jax.process_index() == 0 else None
-        self.save()  # a path that cannot be written should fail before the work, not after
+    def resume(self, path: str | os.PathLike[str] | None, identity: Identity, job: Job) -> None:
+        check_same(identity, {"limits": (job.blocks, self.stopping)})
+        file = None if path is None else Checkpoint(path, identity, job)
+        self.state = self.state if file is None else file.load()
+        check_same(identity, {"checkpoints": self.state[0]})
+        if file is not None and jax.process_index() == 0:
+            file.start(self.state)
+            self.file = file
 
     def save(self) -> None:
         if self.file is not None:
-            self.file.save(*self.state)
+            self.file.save(self.state)
         self.saved = time.monotonic()
 
-    def finish(self, report: Reporter, history: list[Estimate] | None) -> Estimate:
-        stopping, size = self.stopping, self.job.sampler.plan.size
-        first_look = ceil_div(self.job.bound.problem.usual_draws, size)
-        milestone = self.job.blocks if self.job.sampler.plan.scheme == "exhaustive" else 4
+    def finish(self, report: Reporter, history: list[Estimate] | None) -> None:
+        stopping, size = self.stopping, self.job.plan.size
+        first_look = ceil_div(self.job.binding.problem.usual_draws, size)
+        milestone = self.job.blocks if self.job.plan.exact else 4
         while True:
             done, totals = self.state
             goal, elapsed = self.job.blocks, time.monotonic() - self.started
             if done:
-                found = self.estimate()
+                found = self.job.estimate(totals, done)
                 if history is not None and done >= milestone:
                     history.append(found)
                     milestone = done * 3 // 2
@@ -171,8 +183,8 @@ class _Loop:
                 if done >= goal or (looking and stopping.reached(found)) or (late and self.usable):
                     if history is not None and not (history and history[-1] is found):
                         history.append(found)
-                    return self._explained(found)
-                shares = (stopping.target(found) / found.stderr) ** 2 if found.stderr else 0
+                    return
+                shares = (stopping.target(found) / float(found.stderr)) ** 2 if found.stderr else 0
                 report(
                     found, min(1, max(done / goal, shares, elapsed / (stopping.seconds or np.inf)))
                 )
@@ -187,10 +199,11 @@ class _Loop:
             if time.monotonic() - self.saved > _SAVE_SECONDS:
                 self.save()
 
-    def _explained(self, found: Estimate) -> Estimate:
-        if not self.stopping.has_target or found.stderr <= self.stopping.target(found):
-            return found
-        cause = "rounding allows no less" if self.stopping.reached(found) else "a limit came first"
-        return dataclasses.replace(
-            found, notes=(*found.notes, f"The error target was missed: {cause}.")
-        )
+    def explained(self, finished: bool = False) -> Estimate:
+        """The estimate so far, with notes on a missed target and on the checkpoint."""
+        found, stopping = self.job.estimate(*self.state[::-1]), self.stopping
+        notes = list(self.file.notes.values() if self.file else ())
+        if finished and stopping.has_target and found.stderr > stopping.target(found):
+            cause = "rounding allows no less" if stopping.reached(found) else "a limit came first"
+            notes.insert(0, f"The error target was missed: {cause}.")
+        return dataclasses.replace(found, notes=(*found.notes, *notes))

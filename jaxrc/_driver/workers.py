@@ -2,17 +2,19 @@
 
 import dataclasses
 import functools
-import hashlib
-from typing import Any
+from operator import itemgetter
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxrc._core.compiling import compiled
 from jaxrc._core.errors import InputError
-from jaxrc._core.numerics import ceil_div, floor_pow2
-from jaxrc._engine.job import Job, Sampler, Totals, merge, on_host, span_moments
-from jaxrc._engine.moments import Moments
+from jaxrc._core.numerics import ceil_div
+from jaxrc._core.types import Array, PyTree, Scalar
+from jaxrc._driver.identity import Identity, digest
+from jaxrc._engine.job import Job, Sampler, span_moments
+from jaxrc._engine.moments import Totals, merge, on_host, rescaled
 
 
 class Workers:
@@ -22,41 +24,60 @@ class Workers:
     """
 
     def __init__(self, job: Job, together: bool) -> None:
-        alone = together or job.sampler.solver.on_host
-        self.devices = jax.local_devices()[: 1 if alone else None]
-        self.processes = 1 if together else jax.process_count()
-        self.rank = 0 if together else jax.process_index()
-        sampler, share = job.sampler, ceil_div(job.blocks, self.processes * len(self.devices))
-        if share < sampler.batch < job.blocks + 1 and self.processes * len(self.devices) > 1:
-            sampler = dataclasses.replace(sampler, batch=floor_pow2(share))
-        self.mesh = Mesh(np.array(self.devices), ("blocks",))
-        if len(self.devices) > 1:
-            with job.bound.precision():
-                sampler = jax.device_put(sampler, NamedSharding(self.mesh, PartitionSpec()))
-        self.job = dataclasses.replace(job, sampler=sampler)
+        devices = jax.local_devices()[: 1 if together or job.sampler.solver.on_host else None]
+        self.gather = (lambda own: gather(own)[[jax.process_index()]]) if together else gather
+        counts = self.gather(len(devices)).astype(int).ravel()
+        self.workers, self.first = (
+            int(counts.sum()),
+            int(counts[: 0 if together else jax.process_index()].sum()),
+        )
+        if (share := ceil_div(job.blocks, self.workers)) < job.sampler.batch:
+            job = job.resized(job.blocks, share)
+        # Every process has to cut the blocks at the same places, whatever suits its own devices.
+        batches, spans, self.units = self.gather((job.sampler.batch, job.span, job.binding.unit)).T
+        self.batch = int(batches.max())
+        self.span = self.batch * max(1, int(spans.min()) // self.batch)
+        self.mesh = Mesh(np.array(devices), ("blocks",))
+        if len(devices) > 1:
+            with job.binding.precision():
+                sampler = jax.device_put(job.sampler, NamedSharding(self.mesh, PartitionSpec()))
+            job = dataclasses.replace(job, sampler=sampler)
+        self.job = job
 
     def work(self, first: int, goal: int) -> tuple[int, Totals]:
         """Do one short round of the blocks from `first` toward `goal`. Returns where it ended."""
-        batch, local = self.job.sampler.batch, len(self.devices)
-        start, workers = first - first % batch, local * self.processes
-        span = min(self.job.span, batch * ceil_div(goal - start, batch * workers))
-        ends = np.clip(start + span * np.arange(workers + 1), first, goal)
-        own = ends[self.rank * local :][: local + 1]
+        start, local = first - first % self.batch, self.mesh.size
+        span = min(self.span, self.batch * ceil_div(goal - start, self.batch * self.workers))
+        ends = np.clip(start + span * np.arange(self.workers + 1), first, goal).astype(np.int32)
+        own = ends[self.first :][: local + 1]
         if local == 1:
-            totals = on_host(self.job.moments(*map(int, own)))
+            totals = self.job.moments(*map(int, own))
         else:
-            with self.job.bound.precision():
-                each = _on_each(self.job.sampler, np.int32(own[:-1]), np.int32(own[1:]), self.mesh)
-            totals = _merge_rows(jax.device_get(jax.block_until_ready(each)))
-        if self.processes > 1:
-            totals = _merge_rows(jax.tree.unflatten(jax.tree.structure(totals), gather(totals).T))
+            with self.job.binding.precision():
+                each = _on_each(self.job.sampler, own[:-1], own[1:], mesh=self.mesh)
+            totals = self._merged(
+                jax.device_get(jax.block_until_ready(each)), [self.job.binding.unit] * local
+            )
+        if len(self.units) > 1:
+            totals = self._merged(
+                jax.tree.unflatten(jax.tree.structure(totals), gather(totals).T),
+                self.units.tolist(),
+            )
         return int(ends[-1]), totals
 
+    def _merged(self, stacked: Totals, units: list[Scalar]) -> Totals:
+        """Merge moments whose fields have one entry for each worker, each in a unit of its own."""
+        rows = (on_host(jax.tree.map(itemgetter(row), stacked)) for row in range(len(units)))
+        unit = float(self.job.binding.unit)
+        return functools.reduce(
+            merge, (rescaled(row, float(own), unit) for row, own in zip(rows, units, strict=True))
+        )
 
-def gather(numbers: Any) -> np.ndarray:
+
+def gather(numbers: PyTree) -> np.ndarray:
     """The leaves of `numbers` in every process, as float64 of shape (processes, leaves)."""
     own = np.array(jax.tree.leaves(numbers), np.float64)
-    if jax.process_count() == 1:
+    if jax.process_count() == 1 or not own.size:
         return own[None]
     from jax.experimental.multihost_utils import process_allgather
 
@@ -64,19 +85,27 @@ def gather(numbers: Any) -> np.ndarray:
     return np.ascontiguousarray(process_allgather(own.view(np.uint32))).view(np.float64)
 
 
-def check_same(things: dict[str, Any]) -> None:
-    """Refuse to go on unless every process has the same `things`."""
-    codes = [
-        int(hashlib.sha256(repr(thing).encode()).hexdigest()[:12], 16) for thing in things.values()
-    ]
-    found = gather(codes)
-    if differences := [name for name, seen in zip(things, found.T, strict=True) if np.ptp(seen)]:
+def check_same(identity: Identity, settings: dict[str, object]) -> None:
+    """Refuse to go on unless every process has the same job and `settings`."""
+    words = [part if isinstance(part, str) else len(part) for part in identity.witness]
+    things = {**identity.digests, "class or function": words, **settings}
+    codes = gather([int(digest([repr(thing)])[:12], 16) for thing in things.values()])
+    differences = [name for name, seen in zip(things, codes.T, strict=True) if np.ptp(seen)]
+    if not differences:
+        numbers = [part for part in identity.witness if not isinstance(part, str)]
+        first = iter(gather(numbers)[0].tolist())
+        theirs = jax.tree.map(
+            lambda leaf: leaf if isinstance(leaf, str) else next(first), identity.witness
+        )
+        differ = gather(len(identity.differences(identity.digests, theirs))).any()
+        differences = ["class or function"] * bool(differ)
+    if differences:
         raise InputError(f"the processes were given different {', '.join(differences)}")
 
 
-@functools.partial(jax.jit, static_argnames="mesh")
-def _on_each(sampler: Sampler, first: Any, stop: Any, mesh: Mesh) -> Totals:
-    def own(sampler: Sampler, first: jax.Array, stop: jax.Array) -> Totals:
+@compiled
+def _on_each(sampler: Sampler, first: Array, stop: Array, *, mesh: Mesh) -> Totals:
+    def own(sampler: Sampler, first: Array, stop: Array) -> Totals:
         return jax.tree.map(lambda leaf: leaf[None], span_moments(sampler, first[0], stop[0]))
 
     split = PartitionSpec("blocks")
@@ -84,15 +113,3 @@ def _on_each(sampler: Sampler, first: Any, stop: Any, mesh: Mesh) -> Totals:
     return jax.shard_map(
         own, mesh=mesh, in_specs=(PartitionSpec(), split, split), out_specs=split, check_vma=False
     )(sampler, first, stop)
-
-
-def _merge_rows(stacked: Totals) -> Totals:
-    """Merge moments whose fields have one entry for each worker."""
-    rows = (
-        {
-            name: Moments(*(part[row] for part in moments)).on_host()
-            for name, moments in stacked.items()
-        }
-        for row in range(len(stacked["value"].units))
-    )
-    return functools.reduce(merge, rows)

@@ -2,34 +2,42 @@
 
 import contextlib
 import dataclasses
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrc._core.device import keep_scratch_memory
+from jaxrc._core.device import profile
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Key, key_words
-from jaxrc._core.pytree import is_staging, is_traced
-from jaxrc._core.types import Scalar
-from jaxrc._data.sample import Sample, as_array, as_labels, column_names
-from jaxrc._data.scaling import float64_if, host_peak, working_dtype
-from jaxrc._data.table import Source
-from jaxrc.classes.base import FunctionClass, Problem, ScoreRange, check_class
+from jaxrc._core.tracing import arrays_for, is_staging, is_traced, known, magnitude
+from jaxrc._core.types import Array, ArrayLike, Scalar
+from jaxrc._data.matrix import Source
+from jaxrc._data.sample import Data, Sample, as_array, as_labels, column_names
+from jaxrc._data.scaling import float64_if, host_peak, is_wide, working_dtype
+from jaxrc.classes.base import FunctionClass, Problem, ScoreRange, Weighted, check_class, prepare
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
-class Bound:
-    """A problem with its sample. `unit` turns the solver's sums into means over examples."""
+class Binding:
+    """A problem with its sample, of which `counted` rows are not masked."""
 
     problem: Problem
     sample: Sample
-    unit: Scalar
+    counted: Scalar
     columns: tuple[str, ...] | None
     float64: bool
 
-    def precision(self) -> contextlib.AbstractContextManager[Any]:
+    @property
+    def unit(self) -> Scalar:
+        """Turns the solver's sums into means over examples."""
+        return self.problem.unit / self.counted
+
+    def precision(self) -> contextlib.AbstractContextManager[object]:
         """The context in which the solver has to run."""
         return float64_if(self.float64)
 
@@ -39,23 +47,42 @@ class Bound:
         with self.precision():
             return float(np.finfo(working_dtype(self.sample.x.dtype)).eps)
 
-    def rounding(self, value: Any) -> Any:
+    def rounding(self, value: Scalar) -> Scalar:
         """The allowance for floating-point error in a result of this size."""
-        return 4 * self.epsilon * abs(value)
+        return 4 * self.epsilon * magnitude(value)
+
+    def batch(self, size: int) -> int:
+        """How many blocks of `size` draws to solve at once."""
+        signs = size * self.sample.rows * self.problem.outputs
+        return self.problem.solver.batch(size) or profile().spelled_batch(signs)
+
+    def calls(self, call: Callable[[int, int], T], first: int, stop: int, step: int) -> Iterator[T]:
+        """The host's loop: `call` on the pieces that multiples of `step` cut a range into.
+
+        Each result is waited for, so that Ctrl-C is never kept waiting for more than one.
+        """
+        for start in range(first - first % step, max(stop, first + 1), step):
+            with self.precision():
+                found = call(max(start, first), min(start + step, stop))
+            yield jax.block_until_ready(found)
+
+    def in_units(self, parts: Iterator[np.ndarray]) -> np.ndarray:
+        """Suprema from the solver as one float64 array of means over examples."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.concatenate(list(map(np.ravel, parts)), dtype=np.float64) * self.unit
 
     def closed_forms(self) -> dict[str, Scalar]:
         """Upper bounds on the mean of the suprema that take no draws, by name."""
         with self.precision():
-            found = self.problem.solver.bounds(self.problem.weights)
-        traced = is_traced(found)
-        return {name: self.unit * (v if traced else float(v)) for name, v in found.items()}
+            found = self.problem.solver.bounds(None)
+        return {name: self.unit * known(value) for name, value in found.items()}
 
     def score_range(self) -> ScoreRange:
         """The values that the class can give each example."""
         with self.precision():
             return self.problem.scores()
 
-    def check_finite(self, result: Any) -> None:
+    def check_finite(self, result: Array | Scalar) -> None:
         """Refuse a concrete result that is not finite."""
         if is_traced(result) or np.isfinite(result).all():
             return
@@ -65,56 +92,60 @@ class Bound:
 
 
 def make_sample(
-    cls: FunctionClass, x: Any, y: Any, key: Key = 0, mask: Any = None, centre: bool = False
-) -> tuple[Sample, Any]:
+    cls: FunctionClass,
+    x: Data,
+    y: ArrayLike | None,
+    key: Key = 0,
+    mask: ArrayLike | None = None,
+    centre: bool = False,
+) -> tuple[Sample, Array | None]:
     """The checked sample, and the mask as booleans or None.
 
     Masked rows may hold anything, so each is replaced by the first row that counts.
     """
     check_class(cls)
-    keep_scratch_memory()
-    words, x = key_words(key), as_array("x", x)
-    y = None if y is None else as_labels("y", y, x.shape[0])
+    data, kept = as_array("x", x), None
+    labels = None if y is None else as_labels("y", y, data.shape[0])
+    sample = Sample(data, labels, key_words(key), False, centre)
     if mask is not None:
-        mask = as_labels("mask", mask, x.shape[0])
-        if not is_traced(mask) and not (np.isin(mask, (0, 1)).all() and mask.any()):
+        kept = as_labels("mask", mask, sample.rows)
+        if not is_traced(kept) and not (np.isin(kept, (0, 1)).all() and kept.any()):
             raise InputError("mask must hold only True and False, and at least one True")
-        xp, mask = jnp if is_traced(mask) else np, mask != 0
-        rows = xp.where(mask, xp.arange(len(mask)), xp.argmax(mask))
-        x = Sample(x, y, words, False, centre).array
-        x = cls.take(jnp.asarray(x) if xp is jnp else x, rows)
-        y = None if y is None else (jnp.asarray(y) if xp is jnp else y)[rows]
-    if y is not None and not is_traced(y):
-        host_peak(y, name="y")
-    traced = is_traced(cls, x, y, words, mask) or is_staging()
-    return Sample(x, y, words, traced, centre), mask
+        xp, kept = arrays_for(kept), kept != 0
+        rows = xp.where(kept, xp.arange(len(kept)), xp.argmax(kept))
+        data, labels = jax.tree.map(arrays_for(kept, data, labels).asarray, (sample.array, labels))
+        data, labels = cls.take(data, rows), None if labels is None else labels[rows]
+    if isinstance(labels, np.ndarray):
+        host_peak(labels, name="y")
+    traced = is_traced(cls, data, labels, sample.key, kept) or is_staging()
+    return dataclasses.replace(sample, x=data, y=labels, traced=traced), kept
 
 
 def bind(
     cls: FunctionClass,
-    x: Any,
-    y: Any,
+    x: Data,
+    y: ArrayLike | None,
     *,
     key: Key,
-    mask: Any = None,
+    mask: ArrayLike | None = None,
     single: bool = False,
     traced: bool = False,
-) -> Bound:
+) -> Binding:
     """Bind `cls` to the data, for `single` suprema or for their mean over σ and −σ.
 
     Single suprema keep the rows' offsets, so they need all the digits that the data has.
     `traced` says that something besides these arguments is.
     """
-    sample, mask = make_sample(cls, x, y, key, mask, centre=not single)
-    sample = dataclasses.replace(sample, traced=True) if traced else sample
-    wide = sample.x.dtype.itemsize >= 8 and not (sample.traced or isinstance(sample.x, Source))
+    sample, kept = make_sample(cls, x, y, key, mask, centre=not single)
+    traced |= sample.traced
+    wide = is_wide(sample.x.dtype) and not (traced or isinstance(sample.x, Source))
     float64 = wide and cls.wants_float64(1 if single else sample.rows)
     with float64_if(float64):
-        problem = cls.bind(sample)
-    rows, weights = sample.rows, problem.weights
-    if mask is not None:
-        weights = mask * (np.float32(1) if weights is None else weights)
-        rows = mask.sum() if is_traced(mask) else int(mask.sum())
-    with float64_if(float64):
-        problem = dataclasses.replace(problem, weights=jax.device_put(weights))
-    return Bound(problem, sample, problem.unit / rows, column_names(x), float64)
+        problem = prepare(cls, dataclasses.replace(sample, traced=traced))
+    if kept is not None:
+        solver = Weighted(problem.solver, jnp.asarray(kept, np.float32))
+        problem = dataclasses.replace(problem, solver=solver)
+    # A user's function may read a value that is being differentiated.
+    sample = dataclasses.replace(sample, traced=traced or is_traced(problem.solver))
+    counted = sample.rows if kept is None else known(kept.sum())
+    return Binding(problem, sample, counted, column_names(x), float64)

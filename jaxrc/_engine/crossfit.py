@@ -4,11 +4,13 @@ Even blocks use the coefficient fitted on the odd ones, and the reverse. A block
 mean 0 and is independent of the coefficient that multiplies it, so their product has mean 0.
 """
 
-from typing import Any
+import functools
 
 import jax
 
-from jaxrc._engine.moments import Moments
+from jaxrc._core.tracing import magnitude
+from jaxrc._core.types import Scalar
+from jaxrc._engine.moments import Moments, Totals
 
 PREFIX = "crossfit "
 _LEAST = 16  # blocks in a half, below which the fit is not worth trusting
@@ -16,7 +18,7 @@ _LEAST = 16  # blocks in a half, below which the fit is not worth trusting
 
 def half_moments(
     value: jax.Array, covariate: jax.Array, indices: jax.Array, live: jax.Array
-) -> dict[str, Moments]:
+) -> Totals:
     """What `controlled` needs from some blocks. The entries merge like any other moments."""
     columns = {"value": value, "covariate": covariate, "gap": value - covariate}
     return {
@@ -26,24 +28,24 @@ def half_moments(
     }
 
 
-def controlled(totals: dict[str, Moments]) -> Moments:
-    """The moments of value − coefficient × covariate; of the value, if there is no covariate."""
+def controlled(totals: Totals) -> Moments:
+    """The moments of value − coefficient × covariate; of the value, for blocks without one."""
+    parts = [totals["value"]] if "value" in totals else []
     if f"{PREFIX}gap 0" not in totals:
-        return totals["value"]
+        return parts[0]
     halves = [
         [totals[f"{PREFIX}{n} {half}"] for n in ("value", "covariate", "gap")] for half in (0, 1)
     ]
-    parts = []
     for (value, covariate, gap), other in zip(halves, halves[::-1], strict=True):
         spread = other[1].squares
         slope = _products(*other) / (spread + (spread == 0)) * (other[1].units >= _LEAST)
         squares = value.squares - 2 * slope * _products(value, covariate, gap)
-        squares = abs(squares + slope * slope * covariate.squares)
+        squares = magnitude(squares + slope * slope * covariate.squares)
         parts.append(
             Moments(value.units, value.pivot, value.offset - slope * covariate.mean, squares)
         )
-    return parts[0].merge(parts[1])
+    return functools.reduce(Moments.merge, parts)
 
 
-def _products(value: Moments, covariate: Moments, gap: Moments) -> Any:
+def _products(value: Moments, covariate: Moments, gap: Moments) -> Scalar:
     return (value.squares + covariate.squares - gap.squares) / 2

@@ -1,33 +1,37 @@
 """The two pure entry points."""
 
-from typing import Any
+import functools
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from jaxrc._core.device import tile_elements
+from jaxrc._core.compiling import compiled
+from jaxrc._core.device import profile
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Key, Words
 from jaxrc._core.numerics import even_step
-from jaxrc._core.pytree import is_traced
 from jaxrc._core.results import Estimate
-from jaxrc._data.sample import as_array
+from jaxrc._core.tracing import is_traced
+from jaxrc._core.types import Array, ArrayLike, Index
+from jaxrc._data.sample import Data, as_array
 from jaxrc._engine.bind import bind
 from jaxrc._engine.job import Job
-from jaxrc._signs import Given, Scheme
+from jaxrc._signs import RADEMACHER, Given, Scheme
 from jaxrc.classes.base import FunctionClass, Solver
 
 
 def estimate(
     cls: FunctionClass,
-    x: Any,
-    y: Any = None,
+    x: Data,
+    y: ArrayLike | None = None,
     *,
     key: Key,
     draws: int | None = None,
     signs: Scheme = "auto",
-    mask: Any = None,
+    mask: ArrayLike | None = None,
     block_rows: int = 1,
 ) -> Estimate:
     """Estimate the empirical Rademacher complexity, E sup_f (1/n) Σ σ_i f(x_i).
@@ -50,7 +54,9 @@ def estimate(
     return Job.of(bind(cls, x, y, key=key, mask=mask), draws, signs, block_rows=block_rows).run()
 
 
-def suprema(cls: FunctionClass, x: Any, signs: Any, y: Any = None, *, key: Key = 0) -> Any:
+def suprema(
+    cls: FunctionClass, x: Data, signs: ArrayLike, y: ArrayLike | None = None, *, key: Key = 0
+) -> Annotated[Array, "draws"]:
     """sup_f (1/n) Σ σ_i f(x_i) for each given row σ of `signs`.
 
     Args:
@@ -63,43 +69,42 @@ def suprema(cls: FunctionClass, x: Any, signs: Any, y: Any = None, *, key: Key =
     Returns:
         Shape (draws,): float64 NumPy for concrete inputs, and a JAX array under a transform.
     """
-    signs = as_array("signs", signs)
-    bound = bind(cls, x, y, key=key, single=True, traced=is_traced(signs))
-    problem, rows = bound.problem, bound.sample.rows
+    given = as_array("signs", signs)
+    binding = bind(cls, x, y, key=key, single=True, traced=is_traced(given))
+    problem, rows, draws = binding.problem, binding.sample.rows, len(given)
     shape = (rows,) if problem.outputs == 1 else (rows, problem.outputs)
-    if signs.shape[1:] != shape:
+    if given.shape[1:] != shape:
         wanted = ", ".join(map(str, shape))
-        raise InputError(f"signs must have shape (draws, {wanted}), got {signs.shape}")
-    draws, fixed = len(signs), (problem.solver, problem.weights, bound.sample.key)
-    batch = even_step(draws, min(problem.solver.batch(1), max(32, 2 * tile_elements() // rows)))
+        raise InputError(f"signs must have shape (draws, {wanted}), got {given.shape}")
+    batch = even_step(draws, min(binding.batch(1), profile().spelled_batch(rows)))
+    solve = functools.partial(
+        _solve if problem.solver.on_host else _compiled, problem.solver, binding.sample.key
+    )
+
     # The last batch overlaps the one before, so that all have one shape.
-    starts = np.minimum(np.arange(0, draws, batch), draws - batch)
-    repeats = (len(starts) - 1) * batch + np.arange(-draws % batch)
-    if bound.sample.traced:
+    def call(first: int, stop: int) -> np.ndarray:
+        return np.asarray(solve(stop - batch, given[stop - batch : stop]))[first - stop :]
 
-        def solve(first: jax.Array) -> jax.Array:
-            return _solve(*fixed, first, jax.lax.dynamic_slice_in_dim(signs, first, batch))
-
-        return jnp.delete(jax.lax.map(solve, starts).ravel(), repeats) * bound.unit
-    call = _solve if problem.solver.on_host else _compiled
-    with bound.precision():
-        parts = [np.asarray(call(*fixed, first, signs[first : first + batch])) for first in starts]
-    with np.errstate(over="ignore", invalid="ignore"):
-        result = np.delete(np.concatenate(parts, dtype=np.float64), repeats) * bound.unit
+    if binding.sample.traced:
+        starts = np.minimum(np.arange(0, draws, batch), draws - batch)
+        found = lax.map(lambda at: solve(at, lax.dynamic_slice_in_dim(given, at, batch)), starts)
+        repeats = (len(starts) - 1) * batch + np.arange(-draws % batch)
+        return jnp.delete(found.ravel(), repeats) * binding.unit
+    result = binding.in_units(binding.calls(call, 0, draws, batch))
     for row in np.flatnonzero(np.isnan(result))[:1]:
-        if (np.abs(signs[row]) != 1).any():
-            raise InputError(f"signs must be +1 or -1, and row {row} holds another value")
-    bound.check_finite(result)
+        if RADEMACHER.distance(jnp.asarray(given[row], np.float32)).any():
+            raise InputError(
+                f"signs must be {RADEMACHER.values}, and row {row} holds another value"
+            )
+    binding.check_finite(result)
     return result
 
 
-def _solve(solver: Solver, weights: Any, key: Words, first: Any, signs: Any) -> jax.Array:
-    """The suprema for `signs` (blocks, rows, ...), or NaN for a draw that is not all ±1."""
-    blocks, rows = signs.shape[:2]
-    values = jnp.asarray(signs, jnp.float32).reshape(blocks, rows, -1).swapaxes(1, 2)
-    given = Given(first, weights, rows, values.shape[1], blocks, values.reshape(-1, rows))
-    faults = jnp.sum(jnp.square(jnp.abs(values) - 1), (1, 2))
+def _solve(solver: Solver, key: Words, first: Index, signs: Array) -> jax.Array:
+    """The suprema for `signs` (blocks, rows, ...), or NaN for a draw that the law cannot give."""
+    given = Given.of(signs, first)
+    faults = RADEMACHER.distance(given.values).reshape(given.blocks, -1).sum(1)
     return jnp.where(faults == 0, solver.solve(given, key).plus[0], jnp.nan)
 
 
-_compiled = jax.jit(_solve)
+_compiled = compiled(_solve)

@@ -3,23 +3,26 @@
 import dataclasses
 import functools
 import math
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from jaxrc._core.device import accelerator_bytes
+from jaxrc._core.compiling import compiled
 from jaxrc._core.keys import Words
 from jaxrc._core.numerics import ceil_div, floor_pow2, root
-from jaxrc._core.pytree import is_traced, pytree, static
+from jaxrc._core.pytree import pytree, static
 from jaxrc._core.results import Estimate
-from jaxrc._core.types import Scalar
-from jaxrc._engine.bind import Bound
-from jaxrc._engine.crossfit import PREFIX, controlled, half_moments
-from jaxrc._engine.moments import Moments
+from jaxrc._core.tracing import held, is_traced, magnitude
+from jaxrc._core.types import Array, Index, Scalar
+from jaxrc._engine.bind import Binding
+from jaxrc._engine.crossfit import controlled, half_moments
+from jaxrc._engine.moments import DETAIL, Moments, Totals, details, merge, on_host
 from jaxrc._signs import Plan, Scheme, choose_plan
-from jaxrc.classes.base import Solver, Suprema
+from jaxrc.classes.base import Problem, Solver, Suprema
 
 _CALL_SECONDS = 0.2  # Ctrl-C cannot interrupt a compiled loop, so each one is short
 
@@ -29,48 +32,45 @@ class Sampler:
     """The part of a job that goes to the device. Its results depend on block indices alone."""
 
     solver: Solver
-    weights: jax.Array | None
     key: Words
     plan: Plan = static()
     batch: int = static()
     control: bool = static()
 
-    def suprema(self, first: Any) -> Suprema:
+    def suprema(self, first: Index) -> Suprema:
         """The suprema of `batch` blocks from `first` on, which is a multiple of `batch`."""
-        signs = self.plan.signs(self.key, first, self.batch, self.weights)
-        found = self.solver.solve(signs, self.key)
+        found = self.solver.solve(self.plan.signs(self.key, first, self.batch), self.key)
         return found if self.control else found._replace(control=None, covariate=None)
 
-    def batch_moments(self, index: Any, first: Any, stop: Any) -> dict[str, Moments]:
+    def batch_moments(self, index: Index, first: Index, stop: Index) -> Totals:
         """The moments of those blocks of batch number `index` that lie in [first, stop)."""
         return _summarise(self.suprema(index * self.batch), index * self.batch, first, stop)
 
 
-@functools.partial(jax.jit, inline=True)
-def _summarise(found: Suprema, start: Any, first: Any, stop: Any) -> dict[str, Moments]:
-    # Averaging σ with −σ cancels every odd term, among them any offset of a row.
+def block_means(found: Suprema) -> Annotated[jax.Array, "blocks"]:
+    """Averaging σ with −σ cancels every odd term, among them any offset of a row."""
     value = (found.plus + found.minus) / 2
-    columns = {"value": value if found.control is None else value - found.control}
-    columns |= found.details or {}
-    means = {name: column.mean(0, dtype=value.dtype) for name, column in columns.items()}
-    indices = start + jnp.arange(value.shape[1])
+    return (value if found.control is None else value - found.control).mean(0)
+
+
+@compiled
+def _summarise(found: Suprema, start: Index, first: Index, stop: Index) -> Totals:
+    value = block_means(found)
+    indices = start + jnp.arange(len(value))
     live = (first <= indices) & (indices < stop)
-    moments = {name: Moments.of(column, live) for name, column in means.items()}
-    if found.covariate is not None:
-        moments |= half_moments(means["value"], found.covariate.mean(0), indices, live)
-    return moments
+    shown = {
+        DETAIL + name: Moments.of(column.astype(value.dtype).mean(0), live)
+        for name, column in (found.details or {}).items()
+    }
+    if found.covariate is None:
+        return shown | {"value": Moments.of(value, live)}
+    return shown | half_moments(value, found.covariate.mean(0), indices, live)
 
 
-Totals = dict[str, Moments]
-
-
-def merge(totals: Totals | None, more: Totals) -> Totals:
-    """The moments of two sets of blocks together."""
-    return more if totals is None else {name: totals[name].merge(more[name]) for name in more}
-
-
-@functools.partial(jax.jit, static_argnames="batches")
-def span_moments(sampler: Sampler, first: Any, stop: Any, batches: int | None = None) -> Totals:
+@compiled
+def span_moments(
+    sampler: Sampler, first: Index, stop: Index, *, batches: int | None = None
+) -> Totals:
     """The moments of blocks `first` to `stop`.
 
     Gradients need a static number of `batches`; if that is above 1, `first` must be 0.
@@ -80,153 +80,163 @@ def span_moments(sampler: Sampler, first: Any, stop: Any, batches: int | None = 
     sampler = dataclasses.replace(sampler, key=key)
     if batches == 1:
         return sampler.batch_moments(first // sampler.batch, first, stop)
-    moments = jax.jit(Sampler.batch_moments)  # traced once, for the shapes and for the loop
+    # Traced once, for the shapes and for the loop.
+    moments = jax.jit(lambda index: sampler.batch_moments(index, first, stop))
 
     @jax.checkpoint
-    def add(index: Any, totals: Totals) -> Totals:
-        return merge(totals, moments(sampler, index, first, stop))
+    def add(index: Index, totals: Totals) -> Totals:
+        return merge(totals, moments(jnp.int32(index)))
 
-    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(moments, sampler, 0, first, stop))
-    lo, hi = (0, batches) if batches else (first // sampler.batch, ceil_div(stop, sampler.batch))
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(moments, jnp.int32(0)))
+    lo, hi = (0, batches) if batches else (first // sampler.batch, -(-stop // sampler.batch))
     return lax.fori_loop(lo, hi, add, nothing)
 
 
-class _SharedBound(Bound):
-    """A problem under shared signs, to which nothing proved for independent ones carries over."""
-
-    @classmethod
-    def of(cls, bound: Bound, block_rows: int) -> Bound:
-        problem = bound.problem
-        note = (
-            f"Signs are shared by blocks of {block_rows:,} rows. That measures the complexity of "
-            "the blocks' sums, which is not R, and bounds proved for independent signs do not "
-            "apply to it."
-        )
-        if problem.kind == "upper":
-            note += (
-                " This class is itself such a bound, so it may fall short of what it stands for."
-            )
-        problem = dataclasses.replace(
-            problem,
-            kind="heuristic",
-            details=problem.details | {"block_rows": block_rows},
-            notes=(*problem.notes, note),
-        )
-        return cls(**vars(dataclasses.replace(bound, problem=problem)))
-
-    def closed_forms(self) -> dict[str, Scalar]:
-        return {}
+def _shared(problem: Problem, group_rows: int) -> Problem:
+    """The problem under shared signs, to which nothing proved for independent ones carries over."""
+    note = (
+        f"Signs are shared by blocks of {group_rows:,} rows. That measures the complexity of the "
+        "blocks' sums, which is not R, and bounds proved for independent signs do not apply to it."
+    )
+    if problem.kind == "upper":
+        note += " This class is itself such a bound, so it may fall short of what it stands for."
+    figures, notes = problem.details | {"block_rows": group_rows}, (*problem.notes, note)
+    return dataclasses.replace(problem, kind="heuristic", details=figures, notes=notes)
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
     """Everything that an estimate needs, checked and ready to run in spans of blocks."""
 
-    bound: Bound
+    binding: Binding
     sampler: Sampler
     blocks: int
 
     @classmethod
     def of(
         cls,
-        bound: Bound,
+        binding: Binding,
         draws: int | None,
         signs: Scheme,
         control: bool = True,
         block_rows: int = 1,
     ) -> "Job":
-        """Plan the signs for a bound class. Without `control`, block means are plain averages."""
-        problem = bound.problem
+        """Plan the signs for a class. Without `control`, block means are plain averages."""
+        problem = binding.problem
         plan, blocks = choose_plan(
             signs,
-            bound.sample.rows,
+            binding.sample.rows,
             problem.outputs,
             draws,
             usual=problem.usual_draws,
             largest_block=problem.largest_block,
             block_rows=block_rows,
         )
-        if plan.block_rows > 1:  # a control's mean is known only for independent signs
-            bound, control = _SharedBound.of(bound, plan.block_rows), False
-        return cls.planned(bound, plan, blocks, control)
+        if plan.group_rows > 1:  # a control's mean is known only for independent signs
+            binding = dataclasses.replace(binding, problem=_shared(problem, plan.group_rows))
+        return cls.planned(binding, plan, blocks, control and plan.group_rows == 1)
 
     @classmethod
-    def planned(cls, bound: Bound, plan: Plan, blocks: int, control: bool = True) -> "Job":
+    def planned(cls, binding: Binding, plan: Plan, blocks: int, control: bool = True) -> "Job":
         """The job that takes `blocks` blocks of a given plan."""
-        problem = bound.problem
-        batch = problem.solver.batch(plan.size)
+        problem, batch = binding.problem, binding.batch(plan.size)
         batch = blocks if blocks < 2 * batch else batch
-        control &= plan.scheme != "exhaustive" and plan.draws(blocks) >= problem.control_draws
-        sampler = Sampler(problem.solver, problem.weights, bound.sample.key, plan, batch, control)
-        return cls(bound, sampler, blocks)
+        control &= not plan.exact and plan.draws(blocks) >= problem.control_draws
+        return cls(
+            binding, Sampler(problem.solver, binding.sample.key, plan, batch, control), blocks
+        )
 
-    def lengthened(self, blocks: int) -> "Job":
-        """The same signs, for a greater number of blocks."""
-        batch = self.sampler.solver.batch(self.sampler.plan.size)
-        sampler = dataclasses.replace(self.sampler, batch=min(batch, floor_pow2(blocks)))
-        return Job(self.bound, sampler, blocks)
+    @property
+    def plan(self) -> Plan:
+        """The signs."""
+        return self.sampler.plan
+
+    def resized(self, blocks: int, most: int) -> "Job":
+        """The same signs, for this number of blocks and in batches of at `most` so many."""
+        batch = min(self.binding.batch(self.plan.size), floor_pow2(most))
+        return Job(self.binding, dataclasses.replace(self.sampler, batch=batch), blocks)
 
     @property
     def span(self) -> int:
         """The blocks that one call should take, for it to last a fraction of a second."""
-        sampler = self.sampler
-        seconds = sampler.batch * sampler.solver.seconds(sampler.plan.size)
-        batches = _CALL_SECONDS / seconds * (50 if accelerator_bytes() else 1)
+        solver, batch = self.sampler.solver, self.sampler.batch
         # Counts on the device are float32, which is exact up to 2**24.
-        batches = 1 if sampler.solver.on_host else min(batches, 2**24 / sampler.batch)
-        return sampler.batch * max(1, int(batches))
+        blocks = 0 if solver.on_host else min(_CALL_SECONDS / solver.seconds(self.plan.size), 2**24)
+        return batch * max(1, int(blocks / batch))
 
     def moments(self, first: int, stop: int) -> Totals:
-        """Start work on blocks that lie within one `span`. The result is on the device."""
-        with self.bound.precision():
-            if self.sampler.solver.on_host:
-                return self.sampler.batch_moments(first // self.sampler.batch, first, stop)
-            single = min(self.blocks, self.span) <= self.sampler.batch
-            return span_moments(self.sampler, first, stop, 1 if single else None)
+        """The moments of a range of blocks, on the host."""
+        sampler, single = self.sampler, min(self.blocks, self.span) <= self.sampler.batch
+
+        def call(first: int, stop: int) -> Totals:
+            if sampler.solver.on_host:
+                return sampler.batch_moments(first // sampler.batch, first, stop)
+            return span_moments(sampler, first, stop, batches=1 if single else None)
+
+        return functools.reduce(
+            merge, map(on_host, self.binding.calls(call, first, stop, self.span))
+        )
+
+    def each(self, pick: Callable[[Suprema], Array], stop: int) -> Iterator[np.ndarray]:
+        """`pick`, which gives a row for each block, of one batch of suprema after another."""
+
+        def call(first: int, stop: int) -> np.ndarray:
+            solve = Sampler.suprema if self.sampler.solver.on_host else _suprema
+            return np.asarray(pick(solve(self.sampler, first)))[: stop - first]
+
+        return self.binding.calls(call, 0, stop, self.sampler.batch)
 
     def run(self) -> Estimate:
         """Work through every block."""
-        if self.bound.sample.traced:
-            batches = ceil_div(self.blocks, self.sampler.batch)
-            return self.estimate(span_moments(self.sampler, 0, self.blocks, batches), self.blocks)
-        totals, span = None, self.span
-        for first in range(0, self.blocks, span):
-            totals = merge(totals, on_host(self.moments(first, min(first + span, self.blocks))))
-        assert totals is not None
-        return self.estimate(totals, self.blocks)
+        if not self.binding.sample.traced:
+            return self.estimate(self.moments(0, self.blocks))
+        batches = ceil_div(self.blocks, self.sampler.batch)
+        return self.estimate(span_moments(self.sampler, 0, self.blocks, batches=batches))
 
-    def estimate(self, totals: Totals, blocks: int) -> Estimate:
-        """The estimate from the moments of `blocks` blocks."""
-        problem, plan, moments = self.bound.problem, self.sampler.plan, controlled(totals)
-        traced = is_traced(moments, self.bound.unit)
-        scalar: Any = jnp.asarray if traced else float
-        sqrt: Any = root if traced else math.sqrt
-        mean, squares = scalar(moments.mean), scalar(moments.squares)
-        rounding = self.bound.rounding(mean)
-        if plan.scheme == "exhaustive":
-            stderr = 0 * rounding
-        elif blocks == 1:
-            stderr = math.inf + rounding
-        else:
-            stderr = sqrt(squares / (blocks * (blocks - 1.0)) + rounding**2)
-        value, stderr, rounding = (self.bound.unit * part for part in (mean, stderr, rounding))
-        self.bound.check_finite(value)
-        shown = (name for name in totals if name != "value" and not name.startswith(PREFIX))
-        details = {name: scalar(totals[name].mean) for name in shown}
+    def estimate(self, totals: Totals, blocks: int | None = None) -> Estimate:
+        """The estimate from the moments of all the blocks, or of so many."""
+        binding, problem, blocks = self.binding, self.binding.problem, blocks or self.blocks
+        moments = controlled(totals)
+        rounding = binding.rounding(moments.mean)
+        stderr = 0 * rounding if self.plan.exact else self._error(moments, blocks, rounding)
+        binding.check_finite(binding.unit * moments.mean)
         return Estimate(
-            value,
-            stderr,
-            rounding,
+            binding.unit * moments.mean,
+            binding.unit * stderr,
+            binding.unit * rounding,
             problem.kind,
-            plan.draws(blocks),
+            self.plan.draws(blocks),
             blocks,
-            plan.scheme,
-            problem.details | details,
+            self.plan.scheme,
+            problem.details | details(totals),
             problem.notes,
-            self.bound.columns,
+            binding.columns,
         )
 
+    def _error(self, moments: Moments, blocks: int, rounding: Scalar) -> Scalar:
+        """The standard error, which allows for outcomes too rare to have been drawn.
 
-def on_host(totals: Totals) -> Totals:
-    """Wait for `totals`, and bring them to the host in float64."""
-    return {name: moments.on_host() for name, moments in jax.block_until_ready(totals).items()}
+        Suprema that nearly always agree show no spread, or too little. So the error is at least
+        that of nine draws that stray as far as one sign can move a supremum.
+        """
+        if blocks == 1:
+            return math.inf + rounding
+        variance, mean = moments.squares / (blocks * (blocks - 1.0)), magnitude(moments.mean)
+        share = 9 / self.plan.draws(blocks) ** 2
+        if is_traced(moments):
+            solver, zero = held(self.sampler.solver), jnp.zeros_like(mean)
+            far = lax.cond(
+                share * mean**2 > variance, lambda: zero + solver.leap(None), lambda: zero
+            )
+            return root(jnp.maximum(variance, share * held(jnp.fmin(mean, far)) ** 2) + rounding**2)
+        if share * mean**2 > variance:
+            variance = max(variance, share * min(float(mean), self._leap) ** 2)
+        return math.sqrt(variance + rounding**2)
+
+    @functools.cached_property
+    def _leap(self) -> float:
+        with self.binding.precision():
+            return float(self.sampler.solver.leap(None))
+
+
+_suprema = compiled(Sampler.suprema)

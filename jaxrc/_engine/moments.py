@@ -1,9 +1,11 @@
 """Running means and variances that stay accurate over billions of values."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+
+from jaxrc._core.types import Scalar
 
 
 class Moments(NamedTuple):
@@ -13,10 +15,10 @@ class Moments(NamedTuple):
     the mean's leading digits. Fields are JAX scalars on a device, and Python numbers on the host.
     """
 
-    units: Any
-    pivot: Any
-    offset: Any
-    squares: Any
+    units: Scalar
+    pivot: Scalar
+    offset: Scalar
+    squares: Scalar
 
     @classmethod
     def of(cls, values: jax.Array, live: jax.Array) -> "Moments":
@@ -30,7 +32,7 @@ class Moments(NamedTuple):
         return cls(units, pivot, offset, squares)
 
     @property
-    def mean(self) -> Any:
+    def mean(self) -> Scalar:
         """The mean."""
         return self.pivot + self.offset
 
@@ -43,6 +45,37 @@ class Moments(NamedTuple):
         squares = self.squares + other.squares + gap * gap * self.units * share
         return Moments(units, pivot, self.offset + gap * share, squares)
 
-    def on_host(self) -> "Moments":
-        """The same moments in float64. Waits for the device."""
-        return Moments(int(self.units), *map(float, self[1:]))
+
+Totals: TypeAlias = dict[str, Moments]
+"""The moments of block means in the solver's unit, and of any details, by name."""
+
+DETAIL = "detail "
+
+
+def merge(totals: Totals, more: Totals) -> Totals:
+    """The moments of two sets of blocks together. Either may lack some of the names."""
+    both = {name: totals[name].merge(more[name]) for name in totals if name in more}
+    return totals | more | both
+
+
+def on_host(totals: Totals) -> Totals:
+    """The same moments as Python numbers."""
+    return {name: Moments(int(m.units), *map(float, m[1:])) for name, m in totals.items()}
+
+
+def rescaled(totals: Totals, old: float, new: float) -> Totals:
+    """Moments that were taken in the `old` unit, in the `new` one."""
+    by = old / new if new else 1.0
+    return {
+        name: m
+        if name.startswith(DETAIL)
+        else Moments(m.units, by * m.pivot, by * m.offset, by * by * m.squares)
+        for name, m in totals.items()
+    }
+
+
+def details(totals: Totals) -> dict[str, Scalar]:
+    """The mean of each detail."""
+    return {
+        name.removeprefix(DETAIL): m.mean for name, m in totals.items() if name.startswith(DETAIL)
+    }

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrc._core.errors import InputError
-from jaxrc._core.pytree import is_staging, is_traced
+from jaxrc._core.tracing import is_staging, is_traced
+from jaxrc._data.matrix import Source
 from jaxrc._data.sample import as_array, column_names
 from jaxrc._data.scaling import refuse_non_finite
-from jaxrc._data.table import Source
 from jaxrc._haircut.dependence import neighbour_correlation
 
 MIN_PERIODS = 20

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrc._core.errors import InputError
-from jaxrc._core.pytree import is_traced, pytree, static
+from jaxrc._core.errors import InputError, NoProofError
+from jaxrc._core.pytree import pytree, static
+from jaxrc._core.tracing import is_traced
 from jaxrc._lipschitz.interval import Array, point
 from jaxrc._lipschitz.pointwise import check_pointwise
 from jaxrc._lipschitz.program import Program, TracedFunctionError, label_use
@@ -161,7 +162,7 @@ def per_example(
     except (NoRuleError, TracedFunctionError) as error:
         reason = _no_rule(error) if isinstance(error, NoRuleError) else str(error)
         if declared is None:
-            raise InputError(
+            raise NoProofError(
                 f"{reason}; and nothing can be sampled under a trace, so declare a constant with "
                 "Loss(fn, lipschitz=...)"
             ) from None
@@ -174,7 +175,7 @@ def per_example(
             f"the declared Lipschitz constant {declared:g} is wrong: the slope is {check.secant()}"
         )
     if check.unbounded:
-        raise InputError(f"the loss has no finite Lipschitz constant: {check.reason}")
+        raise NoProofError(f"the loss has no finite Lipschitz constant: {check.reason}")
     if not check.reason:
         return Constants(slopes, low, high, check=check)
     slopes = np.where(slopes < np.inf, slopes, check.sampled if declared is None else declared)

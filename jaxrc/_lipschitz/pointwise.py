@@ -13,7 +13,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr
 
 from jaxrc._core.errors import InputError
-from jaxrc._core.pytree import is_traced
+from jaxrc._core.tracing import is_traced
 from jaxrc._core.types import Array, ArrayLike
 from jaxrc._lipschitz.program import tracing_a_loss
 

@@ -12,7 +12,7 @@ import numpy as np
 from jax.extend import core
 
 from jaxrc._core.errors import InputError
-from jaxrc._core.pytree import is_traced
+from jaxrc._core.tracing import is_traced
 from jaxrc._lipschitz.interpreter import CALLS, IDENTITIES, Interpreter
 from jaxrc._lipschitz.interval import ONE, Array, Interval, point
 from jaxrc._lipschitz.rules import Jet, NoRuleError, Path

@@ -10,7 +10,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrc._core.pytree import is_traced
+from jaxrc._core.tracing import is_traced
 from jaxrc._lipschitz.interval import Array, Interval, point
 from jaxrc._lipschitz.program import Program
 from jaxrc._lipschitz.rules import NoRuleError

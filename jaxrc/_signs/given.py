@@ -1,13 +1,14 @@
 """Signs that the caller spelled out."""
 
-from typing import Any
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 
-from jaxrc._core.device import tile_elements
+from jaxrc._core.device import profile
 from jaxrc._core.numerics import matmul
 from jaxrc._core.pytree import pytree
+from jaxrc._core.types import Array, Index
 from jaxrc._signs.operator import Signs
 
 
@@ -17,15 +18,22 @@ class Given(Signs):
 
     values: jax.Array
 
+    @classmethod
+    def of(cls, signs: Annotated[Array, "draws rows ..."], first: Index = 0) -> "Given":
+        """The draws numbered from `first`. A third axis counts the outputs."""
+        blocks, rows = signs.shape[:2]
+        values = jnp.asarray(signs, jnp.float32).reshape(blocks, rows, -1).swapaxes(1, 2)
+        return cls(first, None, rows, values.shape[1], blocks, values.reshape(-1, rows))
+
     def base(self, rows: jax.Array) -> jax.Array:
         return self.values.at[:, rows].get(mode="clip")
 
     def chunk_rows(self, width: int) -> int:
-        return self.rows if self.rows * width <= 2 * tile_elements() else super().chunk_rows(width)
+        return self.rows if self.rows * width <= 2 * profile().tile else super().chunk_rows(width)
 
-    def fold(self, chunk: jax.Array, start: Any = 0) -> jax.Array:
+    def fold(self, chunk: jax.Array, start: Index = 0) -> jax.Array:
         if len(chunk) != self.rows or not isinstance(start, int):
             return super().fold(chunk, start)
         # The signs are in memory already, and gathering them would cost more than the product.
-        weighted = chunk * self.weight(jnp.arange(self.rows)).astype(chunk.dtype)[:, None]
+        weighted = chunk * self.factor(jnp.arange(self.rows)).astype(chunk.dtype)[:, None]
         return matmul(self.values.astype(chunk.dtype), weighted)[None]

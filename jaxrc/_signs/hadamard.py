@@ -1,17 +1,18 @@
 """Hadamard blocks: K draws for little more than the price of one."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import DTypeLike
 
-from jaxrc._core.device import accelerator_bytes, tile_elements
+from jaxrc._core.device import profile
 from jaxrc._core.keys import BUCKETS, random_words
-from jaxrc._core.numerics import ceil_div, ceil_pow2, even_step, floor_pow2, matmul
+from jaxrc._core.numerics import ceil_div, ceil_pow2, floor_pow2, matmul
 from jaxrc._core.pytree import pytree, static
+from jaxrc._core.types import Index
 from jaxrc._signs.independent import Independent
 from jaxrc._signs.operator import Gram, fold_upper_tiles, from_bits
 
@@ -42,13 +43,13 @@ class Hadamard(Independent):
         rows = jnp.arange(self.rows) if rows is None else rows
         slots = self.slot(rows)
         characters = _characters(jnp.arange(self.size), slots)
-        return characters[:, None] * (self.base(slots) * self.weight(rows))[None]
+        return characters[:, None] * (self.base(slots) * self.factor(rows))[None]
 
     def chunk_rows(self, width: int) -> int:
-        runs = max(16, tile_elements() // (self.size * max(self.lanes * self._inner, width)))
-        return even_step(self.rows, runs * self.size, self.size)
+        each = max(self.lanes * self._inner, width)
+        return profile().step(self.rows, each, 16 * self.size, self.size)
 
-    def fold(self, chunk: jax.Array, start: Any = 0) -> jax.Array:
+    def fold(self, chunk: jax.Array, start: Index = 0) -> jax.Array:
         inner, outer = self._inner, self.size // self._inner
         runs = ceil_div(len(chunk), self.size)
         # Rows of one outer bucket side by side: (outer, runs, inner).
@@ -56,8 +57,8 @@ class Hadamard(Independent):
             part.reshape(runs, outer, inner).swapaxes(0, 1) for part in self._layout(start, runs)
         )
         local = rows - start
-        weight = self.weight(rows) * (local < len(chunk))
-        signs = self.base(slots.ravel()).reshape(self.lanes, *slots.shape) * weight[None]
+        live = self.factor(rows) * (local < len(chunk))
+        signs = self.base(slots.ravel()).reshape(self.lanes, *slots.shape) * live[None]
         factor = _matrix(inner)[None, :, None, None, :]
         signs = (signs.swapaxes(0, 1)[:, None] * factor).reshape(outer, -1, runs * inner)
         gathered = chunk.at[local.reshape(outer, -1)].get(mode="clip")
@@ -69,23 +70,23 @@ class Hadamard(Independent):
     def spread(self) -> tuple[jax.Array, jax.Array]:
         rows = jnp.arange(self.rows)
         slots = self.slot(rows)
-        return slots % self.size, (self.base(slots) * self.weight(rows)[None]).T
+        return slots % self.size, (self.base(slots) * self.factor(rows)[None]).T
 
     def from_buckets(self, sums: jax.Array) -> jax.Array:
         runs = sums.reshape(self.size // self._inner, self._inner, -1)
         return jax.vmap(lambda run: transform(run, self._inner))(runs).reshape(sums.shape)
 
-    def quadratic(self, gram: Gram, dtype: Any) -> jax.Array:
+    def quadratic(self, gram: Gram, dtype: DTypeLike) -> jax.Array:
         """All K forms are the transform of c_m = Σ_{a_i ⊕ a_j = m} s_i s_j G_ij."""
-        if self.size <= _dense_size():
+        if self.size <= profile().dense_order:
             return super().quadratic(gram, dtype)
-        side = min(self.size, floor_pow2(math.sqrt(tile_elements() / self.lanes)))
+        side = min(self.size, floor_pow2(math.sqrt(profile().tile / self.lanes)))
         slots, rows = self._layout(0, ceil_div(self.rows, self.size))
-        signs = (self.base(slots) * self.weight(rows)[None]).T.reshape(-1, side, self.lanes)
+        signs = (self.base(slots) * self.factor(rows)[None]).T.reshape(-1, side, self.lanes)
         signs, tiles = signs.astype(dtype), jnp.minimum(rows, self.rows - 1).reshape(-1, side)
         partner = jnp.arange(side)[:, None] ^ jnp.arange(side)[None]
 
-        def add(total: jax.Array, i: Any, j: Any, times: Any) -> jax.Array:
+        def add(total: jax.Array, i: Index, j: Index, times: Index) -> jax.Array:
             skewed = jnp.take_along_axis(gram(tiles[i], tiles[j]), partner, 1, mode="clip")
             terms = skewed[:, :, None] * signs[i][:, None] * signs[j][partner]
             return total.at[(i ^ j) % len(total)].add(times * terms.sum(0))
@@ -101,10 +102,10 @@ class Hadamard(Independent):
         With few rows to a bucket, that product would otherwise be too thin to run at full rate.
         Where the factor is K the block is evaluated by one dense product, with the same signs.
         """
-        depth = ceil_pow2(ceil_div(self.rows, self.size))
-        return 1 if 2 * depth >= _dense_size() else min(self.size, _dense_size() // depth)
+        depth, order = ceil_pow2(ceil_div(self.rows, self.size)), profile().dense_order
+        return 1 if 2 * depth >= order else min(self.size, order // depth)
 
-    def _layout(self, start: Any, runs: int) -> tuple[jax.Array, jax.Array]:
+    def _layout(self, start: Index, runs: int) -> tuple[jax.Array, jax.Array]:
         """The slots of `runs` runs from `start`, and the row in each; both are flat."""
         slots = start + jnp.arange(runs * self.size).reshape(runs, self.size)
         rows = self._shuffle(slots, slots[:, :1] // self.size, range(len(_ROUNDS))[::-1])
@@ -135,17 +136,12 @@ def transform(values: jax.Array, order: int) -> jax.Array:
     The matrix is a Kronecker product of small ones, each applied as a matrix product.
     """
     bits, shape, done = order.bit_length() - 1, values.shape, 1
-    for left in range(ceil_div(bits, _dense_size().bit_length()), 0, -1):
+    for left in range(ceil_div(bits, profile().dense_order.bit_length()), 0, -1):
         factor = 1 << bits // left
         matrix = jnp.broadcast_to(_matrix(factor).astype(values.dtype), (done, factor, factor))
         values = matmul(matrix, values.reshape(done, factor, -1))
         bits, done = bits - bits // left, done * factor
     return values.reshape(shape)
-
-
-def _dense_size() -> int:
-    """The order up to which a dense product costs less than one more pass over memory."""
-    return 64 if accelerator_bytes() else 16
 
 
 def _characters(draws: jax.Array, buckets: jax.Array) -> jax.Array:

@@ -3,16 +3,18 @@
 import abc
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import DTypeLike
 
-from jaxrc._core.device import tile_elements
+from jaxrc._core.device import profile
 from jaxrc._core.numerics import ceil_div, even_step, matmul
 from jaxrc._core.pytree import pytree, static
+from jaxrc._core.types import Array, Index
 
 Gram: TypeAlias = Callable[[jax.Array, jax.Array], jax.Array]
 """Gives the entries of a symmetric matrix at some rows (a,) and columns (b,), as (a, b)."""
@@ -28,11 +30,11 @@ class Signs(abc.ABC):
     Attributes:
         first: The index of the first block: a multiple of 32, or else of `blocks`, which then
             divides 32.
-        weights: A factor for each example's signs, of shape (rows,), or None.
+        factors: One for each example's signs, of shape (rows,), or None.
     """
 
-    first: Any
-    weights: jax.Array | None
+    first: Index
+    factors: Array | None
     rows: int = static()
     outputs: int = static()
     blocks: int = static()
@@ -56,22 +58,22 @@ class Signs(abc.ABC):
     def base(self, rows: jax.Array) -> jax.Array:
         """The first draw of each block at `rows` (r,), unweighted: ±1 of shape (lanes, r)."""
 
-    def weight(self, rows: jax.Array) -> jax.Array:
+    def factor(self, rows: jax.Array) -> jax.Array:
         """The factor on each of `rows`. Rows past the end are padding and get 0."""
-        if self.weights is None:
+        if self.factors is None:
             return (rows < self.rows).astype(jnp.float32)
-        return self.weights.at[rows].get(mode="fill", fill_value=0)
+        return jnp.asarray(self.factors).at[rows].get(mode="fill", fill_value=0)
 
     def spell(self, rows: jax.Array | None = None) -> jax.Array:
         """The weighted signs at `rows` (r,), or at all of them: shape (size, lanes, r)."""
         rows = jnp.arange(self.rows) if rows is None else rows
-        return (self.base(rows) * self.weight(rows))[None]
+        return (self.base(rows) * self.factor(rows))[None]
 
     def chunk_rows(self, width: int) -> int:
         """How many rows of `width` columns to `fold` at once."""
-        return even_step(self.rows, max(256, tile_elements() // max(self.lanes, width)))
+        return profile().step(self.rows, max(self.lanes, width), 256)
 
-    def fold(self, chunk: jax.Array, start: Any = 0) -> jax.Array:
+    def fold(self, chunk: jax.Array, start: Index = 0) -> jax.Array:
         """The share of the product that comes from the table's rows `start` onward.
 
         Shares of disjoint chunks add up. `start` must be a multiple of `size`.
@@ -96,14 +98,14 @@ class Signs(abc.ABC):
         """Σ σ_i x_i for every draw, in one piece. Shapes: (rows, d) -> (size, lanes, d)."""
         return self.unfold(self.fold(table))
 
-    def quadratic(self, gram: Gram, dtype: Any) -> jax.Array:
+    def quadratic(self, gram: Gram, dtype: DTypeLike) -> jax.Array:
         """σᵀGσ for every draw, of shape (size, lanes), holding one tile of G at a time."""
-        side = even_step(self.rows, math.isqrt(tile_elements() // 8), 16)
+        side = even_step(self.rows, math.isqrt(profile().tile // 8), 16)
         tiles = jnp.arange(ceil_div(self.rows, side) * side).reshape(-1, side)
         signs = jax.vmap(self.spell)(tiles).reshape(len(tiles), -1, side).astype(dtype)
         tiles = jnp.minimum(tiles, self.rows - 1)
 
-        def add(total: jax.Array, i: Any, j: Any, times: Any) -> jax.Array:
+        def add(total: jax.Array, i: Index, j: Index, times: Index) -> jax.Array:
             return total + times * jnp.sum(matmul(signs[i], gram(tiles[i], tiles[j])) * signs[j], 1)
 
         total = fold_upper_tiles(len(tiles), add, jnp.zeros(signs.shape[1], dtype))
@@ -128,7 +130,7 @@ def fold_upper_tiles(count: int, add: Callable[..., jax.Array], total: jax.Array
     return lax.scan(step, start, length=count * (count + 1) // 2)[0][0]
 
 
-def from_bits(words: jax.Array, positions: Any) -> jax.Array:
+def from_bits(words: jax.Array, positions: Index) -> jax.Array:
     """+1 where the bit of `words` at `positions` is 0 and -1 where it is 1; the two broadcast."""
     top = (words << (31 - jnp.uint32(positions))) & jnp.uint32(0x8000_0000)
     return lax.bitcast_convert_type(top | jnp.uint32(0x3F80_0000), jnp.float32)

@@ -1,7 +1,8 @@
 """Which signs a job uses. The choice depends on the class, the shape and the draws alone."""
 
 import dataclasses
-from typing import Any, Literal, TypeAlias, get_args
+from collections.abc import Callable
+from typing import Literal, TypeAlias, get_args
 
 import jax
 
@@ -9,6 +10,7 @@ from jaxrc._core.checks import count, one_of
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Words
 from jaxrc._core.numerics import ceil_div, ceil_pow2, floor_pow2
+from jaxrc._core.types import Array, Index
 from jaxrc._signs.exhaustive import Exhaustive
 from jaxrc._signs.hadamard import Hadamard
 from jaxrc._signs.independent import Independent
@@ -27,33 +29,53 @@ MAX_ENUMERATED = 30
 
 
 @dataclasses.dataclass(frozen=True)
+class Law:
+    """The law of each multiplier, which is symmetric with variance 1.
+
+    `distance` is 0 at the values that a multiplier can take, which `values` gives in words.
+    """
+
+    values: str
+    distance: Callable[[jax.Array], jax.Array]
+
+
+RADEMACHER = Law("+1 or -1", lambda signs: (signs * signs - 1) ** 2)
+
+
+@dataclasses.dataclass(frozen=True)
 class Plan:
     """A scheme with its block size, for draws of `rows` × `outputs` signs.
 
-    Each `block_rows` consecutive rows share their signs.
+    Each `group_rows` consecutive rows share their signs.
     """
 
     scheme: Scheme
     rows: int
     outputs: int
     size: int = 1
-    block_rows: int = 1
+    group_rows: int = 1
+    law: Law = RADEMACHER
 
-    def signs(self, key: Words, first: Any, blocks: int, weights: jax.Array | None = None) -> Signs:
+    @property
+    def exact(self) -> bool:
+        """Whether its blocks are all the sign vectors, so that only the whole is of use."""
+        return self.scheme == "exhaustive"
+
+    def signs(self, key: Words, first: Index, blocks: int, factors: Array | None = None) -> Signs:
         """The operator for `blocks` blocks, from block `first` on."""
-        common = (first, weights, self.rows, self.outputs, blocks)
-        if self.block_rows > 1:
+        common = (first, factors, self.rows, self.outputs, blocks)
+        if self.group_rows > 1:
             groups = dataclasses.replace(
-                self, rows=ceil_div(self.rows, self.block_rows), block_rows=1
+                self, rows=ceil_div(self.rows, self.group_rows), group_rows=1
             )
-            return Shared(*common, groups.signs(key, first, blocks), self.block_rows)
-        if self.scheme == "exhaustive":
+            return Shared(*common, groups.signs(key, first, blocks), self.group_rows)
+        if self.exact:
             return Exhaustive(*common)
         return Independent(*common, key) if self.size == 1 else Hadamard(*common, key, self.size)
 
     def draws(self, blocks: int) -> int:
         """The sign vectors that `blocks` blocks stand for."""
-        return blocks * (2 if self.scheme == "exhaustive" else self.size)
+        return blocks * (2 if self.exact else self.size)
 
 
 def choose_plan(

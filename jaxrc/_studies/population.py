@@ -1,32 +1,37 @@
 """The population complexity, and the bound in expectation that it gives."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 
 from jaxrc._core.checks import count
-from jaxrc._core.device import tile_elements
+from jaxrc._core.compiling import compiled
+from jaxrc._core.device import profile
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Key, Words, key_words, subkey
-from jaxrc._core.numerics import ceil_div, even_step
-from jaxrc._core.pinned import stamp
-from jaxrc._core.pytree import is_staging, is_traced, pytree, static
+from jaxrc._core.numerics import ceil_div
+from jaxrc._core.pytree import pytree, static
+from jaxrc._core.recording import Recording, record
 from jaxrc._core.results import FROM_ABOVE, Estimate
-from jaxrc._data.scaling import float64_if, host_peak
+from jaxrc._core.tracing import is_staging, is_traced
+from jaxrc._core.types import Array, ArrayLike, Scalar
+from jaxrc._data.sample import Data
+from jaxrc._data.scaling import float64_if, host_peak, is_wide
 from jaxrc._engine.bind import bind, make_sample
 from jaxrc._engine.job import Job
 from jaxrc._signs import Scheme
-from jaxrc.classes.base import FunctionClass, check_class
+from jaxrc.classes.base import FunctionClass, check_class, check_one_loss
 
 _DATA, _SIGNS = 32, 33  # purposes of subkeys
 MAX_SAMPLES = 10_000_000
+MAX_ENTRIES = 2**28
+
+Draw: TypeAlias = Callable[[jax.Array, int], Array | tuple[Array, Array | None]]
 
 
 @pytree
@@ -34,10 +39,12 @@ class PopulationEstimate(Estimate):
     """An estimate of the complexity's mean over samples of `n` examples.
 
     `blocks` is the number of samples, whose spread gives the error bar. So that counts the noise
-    of the data and of the signs together.
+    of the data and of the signs together. `values_each` is how many values a function gives one
+    example.
     """
 
     n: int = static(kw_only=True)
+    values_each: int = static(kw_only=True, default=1)
 
     __repr__ = Estimate.__repr__
 
@@ -72,7 +79,7 @@ class ExpectedGap:
 
 def population(
     cls: FunctionClass,
-    draw_sample: Callable[[jax.Array, int], Any],
+    draw_sample: Draw,
     n: int,
     *,
     key: Key,
@@ -95,13 +102,13 @@ def population(
         raise InputError(
             "draw_sample must be a function of (key, n); for data, use jaxrc.subsample"
         )
-    return _average(cls, Partial(draw_sample), count("n", n), key, samples, draws, signs)
+    return _average(cls, draw_sample, count("n", n), key, samples, draws, signs)
 
 
 def subsample(
     cls: FunctionClass,
-    x: Any,
-    y: Any = None,
+    x: Data,
+    y: ArrayLike | None = None,
     *,
     n: int,
     key: Key,
@@ -117,11 +124,16 @@ def subsample(
     sample, _ = make_sample(cls, x, y)
     if count("n", n) > sample.rows:
         raise InputError(f"n must be at most the {sample.rows:,} rows of x, got {n:,}")
-    x = np.asarray(sample.array)
-    host_peak(x)
+    data = np.asarray(sample.array)
+    host_peak(data)
     # One data set is small enough to keep all its digits.
-    with float64_if(x.dtype.itemsize >= 8):
-        draw = Partial(_subset, cls, jnp.asarray(x), None if y is None else jnp.asarray(sample.y))
+    with float64_if(is_wide(data.dtype)):
+        whole, labels = jax.tree.map(jnp.asarray, (data, sample.y))
+
+        def draw(key: jax.Array, n: int) -> tuple[Array, Array | None]:
+            rows = jax.random.choice(key, len(whole), (n,), replace=False)
+            return cls.take(whole, rows), None if labels is None else labels[rows]
+
         found = _average(cls, draw, int(n), key, samples, draws, signs)
     note = f"subsampled from {sample.rows:,} fixed examples, whose own noise the error bar omits"
     return dataclasses.replace(found, kind="heuristic", notes=(*found.notes, note))
@@ -138,16 +150,12 @@ def symmetrization(found: PopulationEstimate) -> ExpectedGap:
             f'a "{found.kind}" estimate is no upper bound: take jaxrc.population of a class '
             "with exact suprema, or of contract(loss, cls)"
         )
+    check_one_loss(found.values_each)
     return ExpectedGap(found)
 
 
-def _subset(cls: FunctionClass, x: jax.Array, y: Any, key: jax.Array, n: int) -> tuple[Any, Any]:
-    rows = jax.random.choice(key, len(x), (n,), replace=False)
-    return cls.take(x, rows), None if y is None else y[rows]
-
-
 def _average(
-    cls: FunctionClass, draw: Any, n: int, key: Key, samples: int, draws: int | None, signs: Scheme
+    cls: FunctionClass, draw: Draw, n: int, key: Key, samples: int, draws: int | None, signs: Scheme
 ) -> PopulationEstimate:
     check_class(cls)
     samples, words = count("samples", samples, least=2), key_words(key)
@@ -155,6 +163,8 @@ def _average(
         raise InputError(f"samples is limited to {MAX_SAMPLES:,}, got {samples:,}")
     if is_staging():
         raise InputError("population cannot go under jit: it compiles and batches its own work")
+    if n > MAX_ENTRIES:
+        raise InputError(f"n is limited to {MAX_ENTRIES:,}, got {n:,}")
     try:
         x, _ = jax.eval_shape(lambda: _draw(draw, jax.random.key(0), n))
     except TypeError as error:
@@ -162,35 +172,43 @@ def _average(
         raise InputError(f"draw_sample must be written with jax.random: {cause}") from None
     if x.shape[:1] != (n,):
         raise InputError(f"draw_sample must give {n} rows, got shape {x.shape}")
-    # `jit` would not notice a change in anything that the sampler or the class's functions read.
-    program = stamp(functools.partial(_solver, n=n), cls, draw)
-    step = even_step(samples, max(1, tile_elements() // max(x.size * 8, n * 256)))
-    parts = [
-        _estimates(
-            cls, draw, words, start + np.arange(step, dtype=np.int32), n, draws, signs, program
+    if x.size > MAX_ENTRIES:
+        raise InputError(f"a sample is limited to {MAX_ENTRIES:,} numbers, got shape {x.shape}")
+    radii, tree = jax.tree.flatten(cls)
+
+    def one(radii: list[Scalar], key: Words, index: jax.Array) -> PopulationEstimate:
+        data = _draw(draw, subkey(key, _DATA, index), n)
+        binding = bind(jax.tree.unflatten(tree, radii), *data, key=subkey(key, _SIGNS, index))
+        problem = dataclasses.replace(
+            binding.problem, usual_draws=ceil_div(binding.problem.usual_draws, 32)
         )
-        for start in range(0, samples, step)
-    ]
+        found = Job.of(dataclasses.replace(binding, problem=problem), draws, signs).run()
+        return PopulationEstimate(**vars(found), n=n, values_each=problem.values_each)
+
+    recorded = record(one, radii, words, np.int32(0), slopes=False)
+    step = profile().step(samples, max(x.size * 8, n * 256))
+    indices = np.arange(ceil_div(samples, step) * step, dtype=np.int32).reshape(-1, step)
+    parts = [_each(recorded, radii, words, part) for part in indices]
     values = np.concatenate([part.value for part in parts], dtype=np.float64)[:samples]
     if not np.isfinite(values).all():
         # Outside a trace the checks can name the cause.
-        bind(cls, *_draw(draw, subkey(words, _DATA, np.isfinite(values).argmin()), n), key=key)
+        bind(cls, *_draw(draw, subkey(words, _DATA, int(np.isfinite(values).argmin())), n), key=key)
         raise InputError("the estimate is not finite on some of the samples")
     first, size = parts[0], float(np.abs(values).max()) or 1.0
     rounding = float(np.mean(np.asarray(first.rounding)))
     stderr = math.hypot(size * np.std(values / size, ddof=1) / math.sqrt(samples), rounding)
-    value, total = float(values.mean()), first.draws * samples
-    return PopulationEstimate(
-        value, stderr, rounding, first.kind, total, samples, first.signs, notes=first.notes, n=n
+    return dataclasses.replace(
+        first,
+        value=float(values.mean()),
+        stderr=stderr,
+        rounding=rounding,
+        details={},
+        draws=first.draws * samples,
+        blocks=samples,
     )
 
 
-def _solver(cls: FunctionClass, draw: Any, n: int) -> tuple[Any, ...]:
-    bound = bind(cls, *_draw(draw, jax.random.key(0), n), key=0, traced=True)
-    return bound.problem.solver, bound.problem.weights, bound.unit
-
-
-def _draw(draw: Any, key: jax.Array, n: int) -> tuple[Any, Any]:
+def _draw(draw: Draw, key: jax.Array, n: int) -> tuple[jax.Array, Array | None]:
     drawn = draw(key, n)
     x, y = drawn if isinstance(drawn, tuple) else (drawn, None)
     for first, second in zip(*map(jax.tree.leaves, (drawn, draw(key, n))), strict=True):
@@ -199,25 +217,6 @@ def _draw(draw: Any, key: jax.Array, n: int) -> tuple[Any, Any]:
     return jnp.asarray(x), y
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5, 6, 7))
-def _estimates(
-    cls: FunctionClass,
-    draw: Any,
-    key: Words,
-    indices: Any,
-    n: int,
-    draws: int | None,
-    signs: Scheme,
-    program: Any,
-) -> Estimate:
-    def one(index: jax.Array) -> Estimate:
-        bound = bind(
-            cls, *_draw(draw, subkey(key, _DATA, index), n), key=subkey(key, _SIGNS, index)
-        )
-        usual = ceil_div(bound.problem.usual_draws, 32)
-        bound = dataclasses.replace(
-            bound, problem=dataclasses.replace(bound.problem, usual_draws=usual)
-        )
-        return Job.of(bound, draws, signs).run()
-
-    return jax.vmap(one)(indices)
+@compiled
+def _each(one: Recording, radii: list[Scalar], key: Words, indices: Array) -> PopulationEstimate:
+    return jax.vmap(one, (None, None, 0))(radii, key, indices)

@@ -1,9 +1,7 @@
 """Quantiles of the supremum over the signs."""
 
 import math
-from typing import Any
 
-import jax
 import numpy as np
 
 from jaxrc._core.checks import probability
@@ -11,10 +9,12 @@ from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Key
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.results import Kind, student, supported_digits
+from jaxrc._core.types import ArrayLike
+from jaxrc._data.sample import Data
 from jaxrc._engine.bind import bind
-from jaxrc._engine.job import Job, Sampler
+from jaxrc._engine.job import Job
 from jaxrc._signs import Scheme
-from jaxrc.classes.base import FunctionClass
+from jaxrc.classes.base import FunctionClass, Suprema
 
 MAX_DRAWS = 2**25  # every supremum is kept, in float64
 _LEAST_BEYOND = 5  # draws expected on the far side of the quantile
@@ -51,6 +51,11 @@ class Quantile:
     columns: tuple[str, ...] | None = static()
 
     @property
+    def enumerated(self) -> bool:
+        """Whether every sign vector was taken."""
+        return self.signs == "exhaustive"
+
+    @property
     def draws(self) -> int:
         """The sign vectors used."""
         return len(self.suprema)
@@ -59,7 +64,7 @@ class Quantile:
     def stderr(self) -> float:
         """The standard error that the 95% `interval` implies; 0 after enumeration."""
         lo, hi = self.interval(0.95)
-        return 0.0 if self.signs == "exhaustive" else (hi - lo) / 2 / student(0.95, self.blocks)
+        return 0.0 if self.enumerated else (hi - lo) / 2 / student(0.95, self.blocks)
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """A confidence interval for the quantile. An end beyond all the draws is infinite.
@@ -70,7 +75,7 @@ class Quantile:
         """
         reach = student(level, self.blocks)
         lo = hi = self.value
-        if self.signs != "exhaustive":
+        if not self.enumerated:
             table = self.suprema.reshape(self.blocks, -1)
             # Where suprema tie at the quantile, either side of the tie may be the uncertain one.
             spread = max(below.mean(1).std(ddof=1) for below in (table < lo, table <= lo))
@@ -93,14 +98,14 @@ class Quantile:
 
 def quantile(
     cls: FunctionClass,
-    x: Any,
-    y: Any = None,
+    x: Data,
+    y: ArrayLike | None = None,
     *,
     key: Key,
     level: float = 0.95,
     draws: int | None = None,
     signs: Scheme = "auto",
-    mask: Any = None,
+    mask: ArrayLike | None = None,
     block_rows: int = 1,
 ) -> Quantile:
     """A quantile of sup_f (1/n) Σ σ_i f(x_i) over the signs σ. It cannot go under `jit`.
@@ -112,27 +117,27 @@ def quantile(
             most 2**25. The default depends on the class and the level.
     """
     level = probability("level", level)
-    bound = bind(cls, x, y, key=key, mask=mask, single=True)
-    if bound.sample.traced:
+    binding = bind(cls, x, y, key=key, mask=mask, single=True)
+    if binding.sample.traced:
         raise InputError("jaxrc.quantile cannot go under a JAX transform; jaxrc.suprema can")
     tail = min(level, 1 - level)
     if draws is None:
-        draws = math.ceil(min(MAX_DRAWS, max(bound.problem.usual_draws, _USUAL_BEYOND / tail)))
-    job = Job.of(bound, draws, signs, control=False, block_rows=block_rows)
-    plan, problem = job.sampler.plan, job.bound.problem
+        draws = math.ceil(min(MAX_DRAWS, max(binding.problem.usual_draws, _USUAL_BEYOND / tail)))
+    job = Job.of(binding, draws, signs, control=False, block_rows=block_rows)
+    plan, problem = job.plan, job.binding.problem
     if (drawn := plan.draws(job.blocks)) > MAX_DRAWS:
         raise InputError(
             f"a quantile keeps every supremum, so it is limited to {MAX_DRAWS:,} draws, and this "
             f"would take {drawn:,} {plan.scheme} ones; ask for fewer, and do not enumerate"
         )
-    if plan.scheme != "exhaustive" and drawn < (least := round(_LEAST_BEYOND / tail)):
+    if not plan.exact and drawn < (least := round(_LEAST_BEYOND / tail)):
         raise InputError(
             f"level {level} needs at least {least:,} draws, got {drawn:,}; raise draws (the limit "
             f"is {MAX_DRAWS:,}) or choose a less extreme level"
         )
-    found = _all_suprema(job)
+    found = binding.in_units(job.each(_both_sides if plan.exact else _one_side, job.blocks))
     peak = float(np.abs(found).max())
-    bound.check_finite(peak)
+    binding.check_finite(peak)
     kind, notes = problem.kind, problem.notes
     if kind == "upper":
         kind = "heuristic"
@@ -140,14 +145,14 @@ def quantile(
     return Quantile(
         _at_share(found, level),
         found,
-        bound.rounding(peak),
+        float(binding.rounding(peak)),
         level,
         kind,
         job.blocks,
         plan.scheme,
-        plan.block_rows,
+        plan.group_rows,
         notes,
-        bound.columns,
+        binding.columns,
     )
 
 
@@ -157,22 +162,10 @@ def _at_share(values: np.ndarray, share: float) -> float:
     return float(np.quantile(values, share, method="inverted_cdf"))
 
 
-def _all_suprema(job: Job) -> np.ndarray:
-    sampler, parts = job.sampler, []
-    solve = _single if sampler.solver.on_host else _compiled
-    with job.bound.precision():
-        for first in range(0, job.blocks, sampler.batch):
-            parts.append(np.asarray(solve(sampler, first))[: job.blocks - first])
-    with np.errstate(over="ignore", invalid="ignore"):
-        return np.concatenate(parts, dtype=np.float64).ravel() * job.bound.unit
+def _one_side(found: Suprema) -> np.ndarray:
+    return np.transpose(found.plus)
 
 
-def _single(sampler: Sampler, first: Any) -> jax.Array:
-    """The suprema of one batch, a row to a block. Enumeration leaves half of the signs to −σ."""
-    found = sampler.suprema(first)
-    if sampler.plan.scheme == "exhaustive":
-        return jax.numpy.concatenate([found.plus, found.minus]).T
-    return found.plus.T
-
-
-_compiled = jax.jit(_single)
+def _both_sides(found: Suprema) -> np.ndarray:
+    """Enumeration leaves half of the signs to −σ."""
+    return np.concatenate([found.plus, found.minus]).T

@@ -1,6 +1,5 @@
 """One class over a range of sample sizes, radii or dimensions."""
 
-import copy
 import dataclasses
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias, get_args
@@ -10,9 +9,10 @@ import numpy as np
 from jaxrc._core.checks import count, nonnegative, one_of
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Key
-from jaxrc._core.pytree import settle
 from jaxrc._core.results import Estimate
-from jaxrc._engine.bind import Bound, bind, make_sample
+from jaxrc._core.types import ArrayLike
+from jaxrc._data.sample import Data
+from jaxrc._engine.bind import Binding, bind, make_sample
 from jaxrc._engine.job import Job
 from jaxrc._signs import Scheme
 from jaxrc.classes.base import FunctionClass
@@ -37,8 +37,8 @@ class Sweep:
 
 def sweep(
     cls: FunctionClass,
-    x: Any,
-    y: Any = None,
+    x: Data,
+    y: ArrayLike | None = None,
     *,
     over: Axis,
     values: Sequence[float] | None = None,
@@ -56,29 +56,31 @@ def sweep(
     """
     one_of("over", over, get_args(Axis))
     sample, _ = make_sample(cls, x, y)
-    x, y = sample.array, sample.y
+    data, labels = sample.array, sample.y
     if sample.traced:
         raise InputError("sweep cannot go under a JAX transform; vmap jaxrc.estimate instead")
     points = _points(over, values, sample.columns if over == "dimension" else sample.rows)
 
-    def at(value: Any) -> Bound:
+    def at(value: Any) -> Binding:
         if over == "radius":
-            return bind(_with_radius(cls, value), x, y, key=key)
+            return bind(cls.with_radius(value), data, labels, key=key)
         if over == "dimension":
-            return bind(cls, x[:, :value], y, key=key)
-        return bind(cls, cls.take(x, slice(value)), None if y is None else y[:value], key=key)
+            return bind(cls, data[:, :value], labels, key=key)
+        return bind(
+            cls, cls.take(data, slice(value)), None if labels is None else labels[:value], key=key
+        )
 
     # A row's signs depend on the block size, so every point takes the plan of the largest.
     estimates, bounds, largest = [], [], None
     for value in reversed(points):
-        bound = at(value)
-        job = Job.of(bound, draws, signs)
-        largest = largest or (job.sampler.plan, job.blocks)
-        if job.sampler.plan.scheme != "exhaustive":
-            plan = dataclasses.replace(largest[0], rows=bound.sample.rows)
-            job = Job.planned(bound, plan, largest[1])
+        binding = at(value)
+        job = Job.of(binding, draws, signs)
+        largest = largest or (job.plan, job.blocks)
+        if not job.plan.exact:
+            plan = dataclasses.replace(largest[0], rows=binding.sample.rows)
+            job = Job.planned(binding, plan, largest[1])
         estimates.append(job.run())
-        bounds.append({name: float(limit) for name, limit in bound.closed_forms().items()})
+        bounds.append({name: float(limit) for name, limit in binding.closed_forms().items()})
     return Sweep(over, tuple(points), tuple(estimates[::-1]), tuple(bounds[::-1]))
 
 
@@ -93,19 +95,3 @@ def _points(over: Axis, values: Sequence[float] | None, most: int) -> list[Any]:
     if over != "radius" and points[-1] > most:
         raise InputError(f"{over} can be at most {most:,} on this data, got {points[-1]:,}")
     return points
-
-
-def _with_radius(node: Any, radius: float) -> Any:
-    """A copy of a class with the radius replaced, in the class, its set, or the class it wraps."""
-    node, fields = copy.copy(node), getattr(node, "__dict__", {})
-    if "radius" in fields:
-        settle(node, radius=radius)
-    elif "radii" in fields:
-        settle(node, radii=(radius,) * len(node.radii))
-    elif name := next(
-        filter(fields.get, ("inner", "weights", "layers", "constraint", "each")), None
-    ):
-        settle(node, **{name: _with_radius(fields[name], radius)})
-    else:
-        raise InputError(f"{type(node).__name__} has no radius to sweep")
-    return node

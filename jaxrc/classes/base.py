@@ -1,25 +1,53 @@
-"""What the engine asks of a function class."""
+"""The contract between a function class and the rest of jaxrc: all that a class's author imports.
+
+A class binds to a sample and gives a `Problem`, whose `Solver` finds suprema. Everything else is
+optional, and each default claims nothing.
+"""
 
 import abc
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, Self, get_args
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxrc._ascent import Ascent, Model
-from jaxrc._core.errors import InputError
-from jaxrc._core.keys import Words
-from jaxrc._core.numerics import root
-from jaxrc._core.pytree import is_traced
+from jaxrc._core.checks import one_of
+from jaxrc._core.compiling import compiled
+from jaxrc._core.errors import InputError, NoProofError
+from jaxrc._core.keys import Words, probes
+from jaxrc._core.pytree import pytree, static
 from jaxrc._core.results import Kind
-from jaxrc._core.types import Scalar
+from jaxrc._core.tracing import in_units, magnitude
+from jaxrc._core.types import Array, Scalar
 from jaxrc._data.sample import Sample
-from jaxrc._signs import Signs
+from jaxrc._data.scaling import check_finite
+from jaxrc._signs import Given, Signs
+from jaxrc.losses import Loss
 
-ROOM = 32  # machine epsilons, for the rounding in a computed range
+__all__ = [
+    "FunctionClass",
+    "InputError",
+    "Modelled",
+    "NoProofError",
+    "Problem",
+    "Sample",
+    "ScoreRange",
+    "Signs",
+    "Solver",
+    "Suprema",
+    "Transform",
+    "Weighted",
+    "Wrapper",
+    "prepare",
+    "pytree",
+    "static",
+]
+
+MAX_NESTING = 16
 
 
 class Suprema(NamedTuple):
@@ -41,25 +69,35 @@ class Suprema(NamedTuple):
 
 
 class Solver(abc.ABC):
-    """Finds suprema on one sample. It is a pytree, and passes into `jit` as an argument."""
+    """Finds suprema on one sample. It is a pytree, and passes into `jit` as an argument.
+
+    `factors`, here and on the signs, multiply each example's signs. They may be 0 or negative.
+    """
 
     @abc.abstractmethod
     def solve(self, signs: Signs, key: Words) -> Suprema:
-        """The suprema for `signs`, which carry any weights on the rows."""
+        """The suprema for `signs`."""
 
-    @abc.abstractmethod
-    def batch(self, size: int) -> int:
-        """How many blocks of `size` draws to solve at once: a power of two.
-
-        A job of fewer than twice as many blocks is solved in one batch.
-        """
-
-    def bounds(self, weights: Any, symmetrized: bool = False) -> dict[str, Scalar]:
-        """Closed forms that are at least E[suprema], by name, for rows with these weights."""
+    def bounds(self, factors: Array | None, symmetrized: bool = False) -> dict[str, Scalar]:
+        """Closed forms that are at least E[suprema], by name."""
         return {}
 
+    def leap(self, factors: Array | None) -> Scalar:
+        """About how far one sign can move a supremum, for the error bar to allow for rare draws.
+
+        It is 0 where no outcome can be both rare and far from the usual ones.
+        """
+        return math.inf
+
+    def batch(self, size: int) -> int | None:
+        """How many blocks of `size` draws to solve at once, if the engine should not choose.
+
+        It is a power of two. A job of fewer than twice as many blocks is solved in one batch.
+        """
+        return None
+
     def seconds(self, size: int) -> float:
-        """Roughly what one block takes on a CPU. Cheap batches are run many to a call."""
+        """Roughly what one block takes. Cheap batches are run many to a call."""
         return math.inf
 
     @property
@@ -68,21 +106,65 @@ class Solver(abc.ABC):
         return False
 
 
+class Wrapper(Solver):
+    """A solver that works through `inner`, and costs what that costs."""
+
+    inner: Solver
+
+    def leap(self, factors: Array | None) -> Scalar:
+        return self.inner.leap(factors)
+
+    def batch(self, size: int) -> int | None:
+        return self.inner.batch(size)
+
+    def seconds(self, size: int) -> float:
+        return self.inner.seconds(size)
+
+    @property
+    def on_host(self) -> bool:
+        return self.inner.on_host
+
+
+@pytree
+class Weighted(Wrapper):
+    """`inner` with a factor of size about 1 on each example. Masks and losses reach a class so."""
+
+    inner: Solver
+    factors: Annotated[Array, "rows"]
+
+    def solve(self, signs: Signs, key: Words) -> Suprema:
+        return self.inner.solve(dataclasses.replace(signs, factors=self._times(signs.factors)), key)
+
+    def bounds(self, factors: Array | None, symmetrized: bool = False) -> dict[str, Scalar]:
+        return self.inner.bounds(self._times(factors), symmetrized)
+
+    def leap(self, factors: Array | None) -> Scalar:
+        return self.inner.leap(self._times(factors))
+
+    def _times(self, factors: Array | None) -> jax.Array:
+        return jnp.asarray(self.factors if factors is None else factors * self.factors)
+
+
 class ScoreRange(NamedTuple):
-    """For each example, an interval for every output of every function; shapes (rows,).
+    """For each example, an interval for every output of every function.
 
     The ends are in the data's own units: float64 NumPy where they are known, else tracers.
     `evidence` is "exact", "proved" (an outer range) or "sampled" (it may be too narrow).
     """
 
-    lo: Any
-    hi: Any
+    lo: Annotated[Array, "rows"]
+    hi: Annotated[Array, "rows"]
     evidence: Literal["exact", "proved", "sampled"]
 
-    def widened(self, dtype: Any) -> "ScoreRange":
-        """The range with room for the rounding of arithmetic in `dtype`."""
-        room = ROOM * float(np.finfo(dtype).eps)
-        return ScoreRange(self.lo - room * abs(self.lo), self.hi + room * abs(self.hi), "exact")
+    def widened(self, room: float) -> "ScoreRange":
+        """The range with each end moved outward by a share of itself, to cover rounding."""
+        return self._replace(
+            lo=self.lo - room * magnitude(self.lo), hi=self.hi + room * magnitude(self.hi)
+        )
+
+
+def _no_range() -> ScoreRange:
+    raise NoProofError("the class states no range: give it `two_values`, or its Problem `scores`")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,13 +172,16 @@ class Problem:
     """A class bound to a sample: its complexity is `unit` × E[suprema] / n.
 
     Attributes:
-        solver: Works on numbers of size about 1.
+        solver: Works on numbers of size about 1, such as those of `Sample.scaled`.
+        kind: How the mean of the suprema stands to the complexity.
+        scores: Works out the range of the class's values, which losses and certificates need.
         unit: Stays out of the solver, so that it keeps float64's range. NaN marks traced inputs
             as invalid.
-        scores: Works out the range of the class's values. It ignores `weights`.
-        kind: How the mean of the suprema stands to the complexity.
+        checked: Whether NaN and infinity in `x` were refused already, which spares a pass.
         outputs: Signs per example.
-        weights: A factor on each example's signs, of size about 1, or None.
+        pooled: Whether a loss of a vector has made one value of an example's outputs.
+        width: The multiplications for each sign in one supremum, if not the columns of `x`. It
+            sizes a certificate's estimate, so it is a count, and never tuned.
         usual_draws: The default number of draws.
         control_draws: The fewest draws for which a control variate is used. It skews the values,
             which a t interval over few of them would miss.
@@ -107,17 +192,27 @@ class Problem:
     """
 
     solver: Solver
-    unit: Scalar
-    scores: Callable[[], ScoreRange]
-    kind: Kind = "unbiased"
+    kind: Kind
+    scores: Callable[[], ScoreRange] = _no_range
+    unit: Scalar = 1.0
+    checked: bool = False
     outputs: int = 1
-    weights: Any = None
+    pooled: bool = False
+    width: int | None = None
     usual_draws: int = 8192
     control_draws: int = 1024
     largest_block: int = 1
     details: dict[str, Scalar] = dataclasses.field(default_factory=dict)
     notes: tuple[str, ...] = ()
     failure: str = "the suprema are not finite"
+
+    def __post_init__(self) -> None:
+        one_of("a Problem's kind", self.kind, get_args(Kind))
+
+    @property
+    def values_each(self) -> int:
+        """How many values a function gives one example."""
+        return 1 if self.pooled else self.outputs
 
 
 class Modelled(NamedTuple):
@@ -129,16 +224,54 @@ class Modelled(NamedTuple):
 
 
 class FunctionClass(abc.ABC):
-    """A set of functions. Subclasses are pytrees with their radii as leaves."""
+    """A set of functions. Subclasses are pytrees with their radii as leaves.
+
+    A plain class attribute can stand for any of the properties.
+    """
 
     @abc.abstractmethod
     def bind(self, sample: Sample) -> Problem:
-        """Check the sample, and prepare to find suprema on it."""
+        """Prepare to find suprema on the sample. Others call it through `prepare`."""
+
+    @property
+    def two_values(self) -> tuple[float, float] | None:
+        """The only two values that its functions take. Any loss of it then only weights rows."""
+        return None
+
+    @property
+    def symmetric(self) -> bool:
+        """Whether the class is known to hold the negative of each of its functions."""
+        return False
+
+    @property
+    def tabulated(self) -> bool:
+        """Whether the class is finite, and `values` lists it."""
+        return False
+
+    @property
+    def needs_loss(self) -> bool:
+        """Whether its values are scores, which a certificate must not take for bounded losses."""
+        return False
+
+    @property
+    def last_loss(self) -> Loss | None:
+        """The loss that gave its values. A later loss does not take the margin a second time."""
+        return None
+
+    @property
+    def takes_sources(self) -> bool:
+        """Whether `x` may be a stream, a sparse table, or rows that are spread over devices."""
+        return False
+
+    @property
+    def nesting(self) -> int:
+        """How many transforms deep it is."""
+        return 0
 
     def upper(self) -> "FunctionClass":
-        """A class of kind "unbiased" or "upper" that bounds this one's complexity.
+        """A class that bounds this one's complexity, if its kind is "unbiased" or "upper".
 
-        Raises `InputError`, with the reason, where there is none.
+        Raises `NoProofError`, with the reason, where there is none to try.
         """
         return self
 
@@ -148,26 +281,89 @@ class FunctionClass(abc.ABC):
 
     def model(self, sample: Sample) -> Modelled:
         """Every function of the class, for ascent on something other than its plain sums."""
-        raise InputError(f"{type(self).__name__} cannot be searched by ascent")
+        name = type(self).__name__
+        raise InputError(f"{name} cannot be searched by ascent: bound its loss with jaxrc.contract")
 
-    @property
-    def symmetric(self) -> bool:
-        """Whether the class is known to hold the negative of each of its functions."""
-        return False
+    def values(self, sample: Sample, vector: bool = False) -> Annotated[Array, "rows functions"]:
+        """The values of a `tabulated` class, with a last axis of classes if `vector`."""
+        raise InputError(f"{type(self).__name__} is not a finite class")
+
+    def with_radius(self, radius: float) -> Self:
+        """The same class with another radius. By default that is its field `radius`."""
+        if not (hasattr(self, "radius") and dataclasses.is_dataclass(self)):
+            raise InputError(f"{type(self).__name__} has no radius to sweep")
+        return dataclasses.replace(self, radius=radius)
 
     def wants_float64(self, rows: int) -> bool:
-        """Whether concrete float64 data of `rows` examples should be worked on in float64.
+        """Whether concrete data of `rows` examples, too fine for float32, should stay in float64.
 
-        Samples small enough to enumerate are, since their error is all rounding.
+        Samples small enough to enumerate do, since their error is all rounding.
         """
         return rows <= 30
 
-    def take(self, x: Any, rows: Any) -> Any:
-        """The data of the examples at the indices `rows`."""
+    def take(self, x: Array, rows: Array | slice) -> Array:
+        """The data of the examples at `rows`."""
         return x[rows]
 
+    def witness(self, sample: Sample) -> list[str | Array]:
+        """Words and groups of values by which a checkpoint knows the class on this sample.
 
-def check_class(cls: Any) -> None:
+        They must not depend on how suprema are searched for or bounded. By default they are the
+        exact suprema at a few fixed signs, or else the class's leaves.
+        """
+        problem, name = prepare(self, sample), type(self).__name__
+        if problem.kind != "unbiased":
+            return [name, *map(np.asarray, jax.tree.leaves(self))]
+        signs = Given.of(np.sign(probes(4, sample.rows, problem.outputs)))
+        solve = type(problem.solver).solve if problem.solver.on_host else _solve
+        found = solve(problem.solver, signs, sample.key)
+        return [name, in_units(found.plus + found.minus, problem.unit / sample.rows)]
+
+
+class Transform(FunctionClass):
+    """A class made from `inner`, which says how the data is handled.
+
+    Claims about the functions, such as `symmetric`, are not passed on: a transform may break them.
+    """
+
+    inner: FunctionClass
+
+    def __post_init__(self) -> None:
+        check_class(self.inner)
+        if self.nesting > MAX_NESTING:
+            raise InputError(f"transforms can be nested {MAX_NESTING} deep at most")
+
+    @property
+    def needs_loss(self) -> bool:
+        return self.last_loss is None and self.inner.needs_loss
+
+    @property
+    def takes_sources(self) -> bool:
+        return self.inner.takes_sources
+
+    @property
+    def nesting(self) -> int:
+        return self.inner.nesting + 1
+
+    def with_radius(self, radius: float) -> Self:
+        return dataclasses.replace(self, inner=self.inner.with_radius(radius))  # type: ignore[type-var]
+
+    def wants_float64(self, rows: int) -> bool:
+        return self.inner.wants_float64(rows)
+
+    def take(self, x: Array, rows: Array | slice) -> Array:
+        return self.inner.take(x, rows)
+
+    def witness(self, sample: Sample) -> list[str | Array]:
+        return [type(self).__name__, *self.inner.witness(sample)]
+
+
+@compiled
+def _solve(solver: Solver, signs: Signs, key: Words) -> Suprema:
+    return solver.solve(signs, key)
+
+
+def check_class(cls: object) -> None:
     """Refuse anything but a function class."""
     if not isinstance(cls, FunctionClass):
         raise InputError(
@@ -175,14 +371,22 @@ def check_class(cls: Any) -> None:
         )
 
 
-def in_units(values: Any, unit: Scalar) -> Any:
-    """`values` × `unit`, in float64 on the host unless either is traced."""
-    return values * unit if is_traced(values, unit) else np.asarray(values, np.float64) * unit
+def check_one_loss(values_each: int) -> None:
+    """Refuse to speak of the risk of functions that give an example several losses."""
+    if values_each > 1:
+        raise InputError(
+            f"each function gives an example {values_each} losses, one for each output, so it has "
+            "no one risk: start with a loss of all the scores, such as losses.multiclass_margin()"
+        )
 
 
-def root_control(square: jax.Array, mean: jax.Array) -> jax.Array:
-    """The tangent of √q at its known mean, less that tangent's own mean: a control for √q.
-
-    Its coefficient is fixed, not fitted, so subtracting it adds no bias.
-    """
-    return (square - mean) / (2 * root(mean) + (mean == 0))
+def prepare(cls: FunctionClass, sample: Sample) -> Problem:
+    """`cls.bind`, with whatever the class left to the engine."""
+    problem = cls.bind(sample)
+    if not problem.checked:
+        unit = problem.unit * check_finite(sample.array)
+        problem = dataclasses.replace(problem, unit=unit, checked=True)
+    if problem.scores is _no_range and (values := cls.two_values):
+        lo, hi = (np.full(sample.rows, float(end)) for end in sorted(values))
+        problem = dataclasses.replace(problem, scores=lambda: ScoreRange(lo, hi, "proved"))
+    return problem

@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrc._core.errors import InputError
-from jaxrc._core.pinned import Pinned, stamp
-from jaxrc._core.pytree import is_traced, pytree, static
+from jaxrc._core.pytree import pytree, static
+from jaxrc._core.tracing import is_traced
 from jaxrc._lipschitz.constants import Constants, checked_ranges, is_range, per_example
 from jaxrc._lipschitz.interval import Array
 from jaxrc._lipschitz.pointwise import check_pointwise
-from jaxrc._lipschitz.program import label_use, tracing_a_loss
+from jaxrc._lipschitz.program import label_use
 from jaxrc._lipschitz.table import outward
 from jaxrc.losses._step import MARGIN, Step, valid_labels
 
@@ -133,13 +133,6 @@ class Loss:
         score, label = jnp.broadcast_to(score, shape + core), jnp.broadcast_to(label, shape)
         value = jnp.vectorize(partial(_apply, self.steps), signature=signature)(score, label)
         return value * jnp.where(valid, 1.0, jnp.nan) if is_traced(valid) else value
-
-    def pinned(self, score: Any, label: Any) -> "Loss":
-        """This loss, such that `jit` compiles it again if it no longer does the same on these."""
-        with tracing_a_loss():
-            program = stamp(Loss.__call__, self, score, label)
-        *earlier, last = self.steps
-        return chain(self.name, *earlier, replace(last, fn=Pinned(last.fn, program)))
 
     def scalar_form(self, labels: Any) -> tuple[Callable[[Any, Any], Any], Any]:
         """The function and the labels that `lipschitz` examines. Binary labels may be left out."""

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrc._core.errors import InputError
-from jaxrc._core.pytree import is_traced
+from jaxrc._core.tracing import is_traced
 from jaxrc._lipschitz.interval import Array
 from jaxrc._lipschitz.table import outward
 from jaxrc.losses._loss import Loss, chain

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrc._core.errors import InputError
-from jaxrc._core.pytree import is_traced, pytree, static
+from jaxrc._core.pytree import pytree, static
+from jaxrc._core.tracing import is_traced
 from jaxrc._lipschitz.interval import Array
 
 # "sign" is a binary label and "class" an index into a vector of scores.

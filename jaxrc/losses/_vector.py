@@ -8,7 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrc._core.pytree import is_traced
+from jaxrc._core.tracing import is_traced
 from jaxrc._lipschitz.interval import Array
 from jaxrc.losses._loss import Loss, chain
 from jaxrc.losses._step import Step, optax_losses

@@ -1,6 +1,7 @@
 """What a set of weights provides."""
 
 import abc
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -73,6 +74,12 @@ class Set(abc.ABC):
 
     def check_shape(self, shape: tuple[int, ...]) -> None:  # noqa: B027
         """Refuse weights of a shape that the set does not describe."""
+
+    def with_radius(self, radius: float) -> "Set":
+        """The same set with another radius. By default that is its field `radius`."""
+        if not (hasattr(self, "radius") and dataclasses.is_dataclass(self)):
+            raise InputError(f"{type(self).__name__} has no radius to sweep")
+        return dataclasses.replace(self, radius=radius)
 
     def unit(self) -> tuple["Set", Scalar]:
         """A set of size about 1, and the factor that scales it to W."""

@@ -11,7 +11,8 @@ from jax import lax
 
 from jaxrc._core.errors import InputError
 from jaxrc._core.numerics import norm
-from jaxrc._core.pytree import is_traced, pytree, settle
+from jaxrc._core.pytree import pytree, settle
+from jaxrc._core.tracing import is_traced
 from jaxrc._core.types import Scalar
 from jaxrc.sets._ball import Ball
 from jaxrc.sets._base import Set

@@ -15,6 +15,7 @@ import numpy as np
 
 from jaxrc._core.errors import InputError
 from jaxrc._core.pytree import pytree, settle, static
+from jaxrc._core.types import PyTree
 from jaxrc.sets._base import Set
 
 _REMEDY = "give it a set from jaxrc.sets, or Frozen(): an unbounded class has no finite complexity"
@@ -99,6 +100,18 @@ def project(constraint: Any, params: Any) -> Any:
     layout = Layout.of(constraint, params)
     pairs = zip(layout.sets, layout.gather(params), strict=True)
     return layout.scatter([each.project(array) for each, array in pairs], params)
+
+
+def with_radius(constraint: PyTree, radius: float) -> PyTree:
+    """`constraint` with this radius for every one of its sets."""
+
+    def change(rule: Any) -> Any:
+        if not isinstance(rule, PerLeaf):
+            return rule.with_radius(radius) if isinstance(rule, Set) else rule
+        choose = rule.choose
+        return PerLeaf((lambda *leaf: change(choose(*leaf))) if choose else change(rule.each))
+
+    return jax.tree.map(change, constraint, is_leaf=_is_rule)
 
 
 def _is_rule(node: Any) -> bool:

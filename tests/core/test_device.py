@@ -1,13 +1,12 @@
 """The accelerator's path against float64 on the CPU, on the same signs."""
 
-import sys
-
 import jax
 import numpy as np
 import pytest
 
 import jaxrc
 from jaxrc import Finite, Kernel, Linear
+from jaxrc._core.device import Profile, using
 from tests.oracles import normal
 
 X = (normal(2001, 67) + 1).astype(np.float32)
@@ -36,10 +35,8 @@ def test_the_gpu_shows_no_tf32_bias(cls, signs):
 
 
 @each_case
-def test_an_accelerators_batches_and_factors_give_the_same_result(cls, signs, monkeypatch):
+def test_an_accelerators_batches_and_factors_give_the_same_result(cls, signs):
     expected = in_float64(cls, signs)
-    for name, module in list(sys.modules.items()):
-        if name.startswith("jaxrc.") and "accelerator_bytes" in vars(module):
-            monkeypatch.setattr(module, "accelerator_bytes", lambda: 2**33)
-    found = jaxrc.estimate(cls, X, key=0, draws=4096, signs=signs)
+    with using(Profile.of(2**33)):
+        found = jaxrc.estimate(cls, X, key=0, draws=4096, signs=signs)
     assert found.value == pytest.approx(expected, rel=3e-6)

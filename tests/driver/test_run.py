@@ -139,7 +139,7 @@ def test_a_foreign_checkpoint_is_refused_and_left_alone(tmp_path, change, messag
         (lambda text: b"", "damaged"),
         (lambda text: b"\xff\x00a,b", "not a jaxrc checkpoint"),
         (lambda text: text.replace(b'"blocks":64', b'"blocks":32'), "checksum"),
-        (lambda text: text.replace(b'checkpoint":1', b'checkpoint":9'), "format 9"),
+        (lambda text: text.replace(b'checkpoint":2', b'checkpoint":9'), "format 9"),
     ],
 )
 def test_a_damaged_checkpoint_is_refused_and_left_alone(tmp_path, spoil, message):

@@ -8,10 +8,7 @@ import scipy.sparse
 
 import jaxrc
 from jaxrc._core.keys import key_words
-from jaxrc._engine.bind import bind
-from jaxrc._engine.job import Job
 from jaxrc._signs import Plan
-from jaxrc._signs import shared as _shared
 
 ROWS, LENGTH = 103, 5  # 21 groups, the last of 3 rows
 RNG = np.random.default_rng(0)
@@ -26,8 +23,7 @@ def every_sign_vector(length):
 
 
 @pytest.mark.parametrize(("scheme", "size"), [("iid", 1), ("hadamard", 4), ("hadamard", 32)])
-def test_every_product_is_that_of_the_groups_signs_repeated(scheme, size, monkeypatch):
-    monkeypatch.setattr(_shared, "tile_elements", lambda: 2**12)  # groups take several steps
+def test_every_product_is_that_of_the_groups_signs_repeated(scheme, size, small_tiles):
     gram = X @ X.T
 
     @jax.jit
@@ -88,12 +84,6 @@ def test_a_checkpoint_belongs_to_one_block_length(tmp_path):
     jaxrc.run(jaxrc.Finite(), X, block_rows=LENGTH, **options)
     with pytest.raises(jaxrc.InputError, match="block_rows"):
         jaxrc.run(jaxrc.Finite(), X, block_rows=LENGTH + 1, **options)
-
-
-def test_closed_forms_are_withheld():
-    bound = bind(jaxrc.Linear(), X, None, key=0)
-    assert "jensen" in Job.of(bound, None, "auto").bound.closed_forms()
-    assert Job.of(bound, None, "auto", block_rows=LENGTH).bound.closed_forms() == {}
 
 
 @pytest.mark.parametrize("length", [0, -1, 2.5, "3", None, ROWS + 1])

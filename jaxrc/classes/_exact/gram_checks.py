@@ -1,17 +1,15 @@
 """Cheap tests that refuse a matrix that is plainly not a Gram matrix."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxrc._core.errors import InputError
+from jaxrc._core.compiling import compiled
 from jaxrc._core.numerics import matmul
-from jaxrc._core.pytree import is_traced
+from jaxrc._core.tracing import require
 from jaxrc._core.types import Scalar
-from jaxrc._data.resident import DeviceTable
+from jaxrc._data.resident import DeviceMatrix
 
 NOT_PSD = "the Gram matrix is not positive semi-definite"
 
@@ -25,26 +23,22 @@ _FAULTS = (
 )
 
 
-def check_gram(table: DeviceTable) -> Scalar:
+def check_gram(table: DeviceMatrix) -> Scalar:
     """Return 1 if the tests pass. Otherwise raise, or under a trace return NaN.
 
     A factorisation would settle the matter, but costs n³ where the estimate costs n².
     """
     faults = _faults(table)
-    if is_traced(faults):
-        return jnp.where(faults.any(), jnp.nan, 1)
-    if (found := np.asarray(faults)).any():
-        raise InputError(_FAULTS[found.argmax()])
-    return 1.0
+    return require(~faults.any(), lambda: _FAULTS[faults.argmax()])
 
 
-def tolerance(rows: int, peak: Any, trace: Any) -> Any:
+def tolerance(rows: int, peak: Scalar, trace: Scalar) -> Scalar:
     """How far below 0 an eigenvalue may lie, for a matrix with this largest entry and trace."""
     return _SLACK * peak * max(1, rows**0.5 / 10) + 1e-6 * trace
 
 
-@jax.jit
-def _faults(table: DeviceTable) -> jax.Array:
+@compiled
+def _faults(table: DeviceMatrix) -> jax.Array:
     gram = lax.stop_gradient(table).dense()
     rows, diagonal = len(gram), jnp.diagonal(gram)
     peak = jnp.maximum(gram.max(), -gram.min())

@@ -1,38 +1,30 @@
 """Balls in a reproducing kernel Hilbert space."""
 
-import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxrc._core.checks import count, nonnegative, one_of
-from jaxrc._core.device import tile_elements
+from jaxrc._core.device import profile
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Words
-from jaxrc._core.numerics import floor_pow2, root
+from jaxrc._core.numerics import floor_pow2, root, root_control, rounding_room
 from jaxrc._core.pytree import pytree, settle, static
-from jaxrc._core.types import Scalar
+from jaxrc._core.tracing import in_units
+from jaxrc._core.types import Array, Scalar
 from jaxrc._data.sample import Sample
 from jaxrc._signs import Signs
 from jaxrc.classes._exact import gram
 from jaxrc.classes._exact.gram_checks import NOT_PSD
 from jaxrc.classes._exact.linear import Linear
+from jaxrc.classes._exact.radial import radial
 from jaxrc.classes._search.models import kernel_ball
-from jaxrc.classes.base import (
-    FunctionClass,
-    Modelled,
-    Problem,
-    ScoreRange,
-    Solver,
-    Suprema,
-    in_units,
-    root_control,
-)
+from jaxrc.classes.base import FunctionClass, Modelled, Problem, ScoreRange, Solver, Suprema
 
 NAMES = ("rbf", "linear", "polynomial", "poly", "laplacian", "precomputed")
 MAX_ROWS = 2_000_000
+MAX_DEGREE = 256
 
 
 @pytree
@@ -58,6 +50,7 @@ class Kernel(FunctionClass):
     gamma: Scalar | None = None
     degree: int = static(default=3)
     coef0: Scalar = 1.0
+    needs_loss = True
 
     def __post_init__(self) -> None:
         if not callable(self.kernel):
@@ -73,6 +66,8 @@ class Kernel(FunctionClass):
             degree=count("degree", self.degree),
             coef0=nonnegative("coef0", self.coef0),
         )
+        if self.degree > MAX_DEGREE:
+            raise InputError(f"degree is limited to {MAX_DEGREE}, got {self.degree:,}")
 
     def bind(self, sample: Sample) -> Problem:
         if self.kernel == "linear":
@@ -84,12 +79,15 @@ class Kernel(FunctionClass):
 
         def scores() -> ScoreRange:
             reach = in_units(root(matrix.diagonal), unit)
-            return ScoreRange(-reach, reach, "exact").widened(matrix.diagonal.dtype)
+            return ScoreRange(-reach, reach, "exact").widened(rounding_room(matrix.diagonal.dtype))
 
         return Problem(
             KernelSolver(matrix),
-            unit,
+            "unbiased",
             scores,
+            unit,
+            checked=True,
+            width=sample.rows,
             # A block costs one pass over G whatever its size, so larger samples get more draws.
             usual_draws=32 * min(max(256, floor_pow2(sample.rows)), 2048),
             largest_block=4096,
@@ -111,7 +109,7 @@ class Kernel(FunctionClass):
             return gram.precomputed(x)
         gamma = 1 / x.shape[1] if self.gamma is None else nonnegative("gamma", self.gamma)
         if self.kernel in ("rbf", "laplacian"):
-            return gram.radial(x, gamma, power=2 if self.kernel == "rbf" else 1)
+            return radial(x, gamma, power=2 if self.kernel == "rbf" else 1)
         if self.kernel == "linear":
             return gram.polynomial(x, 1.0, 0.0, 1)
         return gram.polynomial(x, gamma, nonnegative("coef0", self.coef0), self.degree)
@@ -120,7 +118,12 @@ class Kernel(FunctionClass):
         # Nothing is known about how a user's function answers to rescaling or shifting.
         return callable(self.kernel) or super().wants_float64(rows)
 
-    def take(self, x: Any, rows: Any) -> Any:
+    def witness(self, sample: Sample) -> list[str | Array]:
+        if callable(self.kernel):
+            return super().witness(sample)
+        return [f"Kernel {self.kernel} {self.radius} {self.gamma} {self.degree} {self.coef0}"]
+
+    def take(self, x: Array, rows: Array | slice) -> Array:
         return x[rows][:, rows] if self.kernel == "precomputed" else x[rows]
 
 
@@ -132,21 +135,21 @@ class KernelSolver(Solver):
 
     def solve(self, signs: Signs, key: Words) -> Suprema:
         diagonal = self.matrix.diagonal
-        trace = jnp.sum(diagonal * signs.weight(jnp.arange(signs.rows)) ** 2)
+        trace = jnp.sum(diagonal * signs.factor(jnp.arange(signs.rows)) ** 2)
         forms = signs.quadratic(self.matrix.tile, diagonal.dtype)
         # Rounding, in the arithmetic or in a saved matrix, can push a form slightly below 0.
         norms = jnp.where(forms >= -1e-2 * trace, root(forms), jnp.nan)
         return Suprema(norms, norms, root_control(forms, trace))
 
-    def batch(self, size: int) -> int:
-        rows = len(self.matrix.diagonal)
-        if size > 16:
-            return max(32, floor_pow2(tile_elements() / max(rows, size) ** 2))
-        return max(1, floor_pow2(min(4096, 16 * tile_elements() / rows) / size))
+    def leap(self, factors: Array | None) -> Scalar:
+        return 0.0  # a quadratic form of signs has light tails, measured by its own spread
 
-    def bounds(self, weights: Any, symmetrized: bool = False) -> dict[str, Scalar]:
-        squares = 1 if weights is None else weights**2
+    def batch(self, size: int) -> int:
+        return profile().gram_batch(len(self.matrix.diagonal), size)
+
+    def bounds(self, factors: Array | None, symmetrized: bool = False) -> dict[str, Scalar]:
+        squares = 1 if factors is None else factors**2
         return {"kernel_trace": root(jnp.sum(self.matrix.diagonal * squares))}
 
     def seconds(self, size: int) -> float:
-        return (len(self.matrix.diagonal) + 32) ** 2 * math.sqrt(size) * 1e-11
+        return profile().gram_seconds(len(self.matrix.diagonal), size)

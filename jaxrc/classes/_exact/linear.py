@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
-from typing import Any
+import math
+from collections.abc import Callable
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -11,28 +13,21 @@ from jax import lax
 from jax.tree_util import Partial
 
 from jaxrc._core.checks import count, nonnegative
+from jaxrc._core.compiling import compiled
+from jaxrc._core.device import profile
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Words
-from jaxrc._core.numerics import common_unit, floor_pow2, root
-from jaxrc._core.pytree import is_traced, pytree, settle, static
-from jaxrc._core.types import Scalar
-from jaxrc._data.opening import open_table
-from jaxrc._data.resident import DeviceTable, load
+from jaxrc._core.numerics import common_unit, floor_pow2, root, root_control, rounding_room
+from jaxrc._core.pytree import pytree, settle, static
+from jaxrc._core.tracing import arrays_for, in_units, is_traced
+from jaxrc._core.types import Array, Index, Scalar
+from jaxrc._data.matrix import Matrix, Shares
+from jaxrc._data.opening import open_matrix
+from jaxrc._data.resident import DeviceMatrix
 from jaxrc._data.sample import Sample
-from jaxrc._data.table import Shares, Table
 from jaxrc._signs import MAX_BLOCK, Signs
 from jaxrc.classes._search.models import affine
-from jaxrc.classes.base import (
-    ROOM,
-    FunctionClass,
-    Modelled,
-    Problem,
-    ScoreRange,
-    Solver,
-    Suprema,
-    in_units,
-    root_control,
-)
+from jaxrc.classes.base import FunctionClass, Modelled, Problem, ScoreRange, Solver, Suprema
 from jaxrc.sets import Ball, Set
 
 
@@ -46,7 +41,7 @@ class Linear(FunctionClass):
         radius: W is the ball ‖w‖_p ≤ radius. The default is 1.
         norm: p, anywhere in [1, inf]. The default is 2.
         intercept: The budget for b, apart from that for w.
-        weights: Any set W from `jaxrc.sets`, in place of `radius` and `norm`.
+        factors: Array | None set W from `jaxrc.sets`, in place of `radius` and `norm`.
         outputs: Scores per example. With more than one, w has shape (outputs, columns), each
             output has its own b, and each example has one sign per output.
     """
@@ -54,6 +49,7 @@ class Linear(FunctionClass):
     weights: Set
     intercept: Scalar
     outputs: int = static()
+    needs_loss = takes_sources = True
 
     def __init__(
         self,
@@ -76,7 +72,7 @@ class Linear(FunctionClass):
     def bind(self, sample: Sample) -> Problem:
         self.weights.check_shape(_weight_shape(self.outputs, sample.columns))
         weights, radius = (self.weights.centred() if sample.centre else self.weights).unit()
-        table, unit = open_table(sample, sample.centre and _offsets_cancel(weights, self.outputs))
+        table, unit = open_matrix(sample, sample.centre and _offsets_cancel(weights, self.outputs))
         slope, intercept = radius * unit, nonnegative("intercept", self.intercept)
         if is_traced(intercept) or intercept:
             unit, slope, intercept = common_unit(slope, intercept)
@@ -91,20 +87,22 @@ class Linear(FunctionClass):
                 return self.bind(dataclasses.replace(sample, centre=False)).scores()
             return solver.score_range(unit)
 
-        return Problem(solver, unit, scores, outputs=self.outputs, largest_block=largest)
+        return Problem(solver, "unbiased", scores, unit, True, self.outputs, largest_block=largest)
 
     def model(self, sample: Sample) -> Modelled:
-        table, unit = load(sample.table)
-        shape = _weight_shape(self.outputs, table.shape[1])
+        shape = _weight_shape(self.outputs, sample.columns)
         intercept = nonnegative("intercept", self.intercept)
-        return affine(table.dense(), unit, self.weights, shape, intercept)
+        return affine(*sample.scaled(), self.weights, shape, intercept)
+
+    def with_radius(self, radius: float) -> Self:
+        return dataclasses.replace(self, weights=self.weights.with_radius(radius))
 
 
 @pytree
 class LinearSolver(Solver):
     """Support functions of signed sums. `mix` weighs the slope's part and the intercept's."""
 
-    table: Table
+    table: Matrix
     weights: Set
     mix: tuple[Scalar, Scalar] | None
     outputs: int = static()
@@ -117,9 +115,9 @@ class LinearSolver(Solver):
     def batch(self, size: int) -> int:
         return self.table.batch(size, self.outputs)
 
-    def bounds(self, weights: Any, symmetrized: bool = False) -> dict[str, Scalar]:
+    def bounds(self, factors: Array | None, symmetrized: bool = False) -> dict[str, Scalar]:
         centre = _offsets_cancel(self.weights, self.outputs) and not symmetrized
-        squares, longest = self.table.squares(weights, centre)
+        squares, longest = self.table.squares(factors, centre)
         rows, columns = self.table.shape
         lengths = jnp.broadcast_to(root(squares), _weight_shape(self.outputs, columns))
         found = self.weights.bounds(lengths, symmetrized)
@@ -127,25 +125,36 @@ class LinearSolver(Solver):
             found["max_norm"] = root(longest * rows * self.outputs)
         if self.mix is None:
             return found
-        bias = self.outputs * root(jnp.sum(jnp.ones(rows) if weights is None else weights**2))
+        bias = self.outputs * root(jnp.sum(jnp.ones(rows) if factors is None else factors**2))
         return {name: self.mix[0] * value + self.mix[1] * bias for name, value in found.items()}
 
     def score_range(self, unit: Scalar) -> ScoreRange:
         """The support of the weights at ± each row, plus the intercept."""
-        # A set that treats all columns alike does not care where a row's values stand.
-        alike = self.weights.join is not None and not any(
-            map(np.ndim, jax.tree.leaves(self.weights))
-        )
-        parts = self.table.survey(Partial(_row_supports(self.outputs), self.weights), packed=alike)
-        xp = jnp if is_traced(parts) else np
-        below, above = (xp.concatenate(side) for side in zip(*parts, strict=True))
+        below, above = self._reach()
         slope, bias = (unit, 0.0) if self.mix is None else (unit * part for part in self.mix)
         lo, hi = in_units(below, -slope) - bias, in_units(above, slope) + bias
-        return ScoreRange(lo, hi, "exact").widened(below.dtype)
+        return ScoreRange(lo, hi, "exact").widened(rounding_room(below.dtype))
+
+    def leap(self, factors: Array | None) -> Scalar:
+        if self.weights.euclidean or not self.table.repeatable:
+            return 0.0 if self.weights.euclidean else math.inf
+        (slope, bias), (below, above) = self.mix or (1.0, 0.0), self._reach()
+        widths = slope * (below + above) + 2 * bias
+        return jnp.abs(widths if factors is None else widths * factors).max()
+
+    def _reach(self) -> tuple[Array, Array]:
+        """The largest of −score and of score for each row, without the intercept."""
+        # A set that treats all columns alike does not care where a row's values stand.
+        shaped = any(map(np.ndim, jax.tree.leaves(self.weights)))
+        visit = Partial(_row_supports(self.outputs), self.weights)
+        parts = self.table.survey(visit, packed=self.weights.join is not None and not shaped)
+        below, above = (arrays_for(parts).concatenate(side) for side in zip(*parts, strict=True))
+        return below, above
 
     def seconds(self, size: int) -> float:
-        rows, columns = self.table.shape
-        return self.outputs * (columns + 32) * (rows / 100 + size / 2) * 1e-9
+        return self.outputs * profile().table_seconds(
+            self.table.shape[0], self.table.shape[1], size
+        )
 
     @property
     def on_host(self) -> bool:
@@ -162,9 +171,9 @@ def _weight_shape(outputs: int, columns: int) -> tuple[int, ...]:
 
 
 @functools.cache
-def _row_supports(outputs: int) -> Any:
+def _row_supports(outputs: int) -> Callable[..., tuple[jax.Array, ...]]:
     def supports(weights: Set, rows: jax.Array, _: None) -> tuple[jax.Array, ...]:
-        def largest(support: Any, row: jax.Array) -> jax.Array:
+        def largest(support: Callable[[jax.Array], jax.Array], row: jax.Array) -> jax.Array:
             if outputs == 1:
                 return support(row)
             return lax.map(lambda unit: support(unit[:, None] * row[None]), jnp.eye(outputs)).max()
@@ -172,13 +181,13 @@ def _row_supports(outputs: int) -> Any:
         sides = (weights.support_of_negative, weights.support)
         # Terms of both signs can cancel, which leaves an error in proportion to their sizes.
         cancels = not (weights.symmetric or weights.fixed_sum)
-        room = ROOM * jnp.finfo(rows.dtype).eps * jnp.abs(rows).sum(1) if cancels else 0
+        room = rounding_room(rows.dtype) * jnp.abs(rows).sum(1) if cancels else 0
         return tuple(jax.vmap(functools.partial(largest, side))(rows) + room for side in sides)
 
     return supports
 
 
-def _supports(weights: Set, signs: Signs, shares: Shares, column: Any) -> tuple[jax.Array, ...]:
+def _supports(weights: Set, signs: Signs, shares: Shares, column: Index) -> tuple[jax.Array, ...]:
     """The support at ± one tile of signed sums, their sum of squares, and that sum's mean."""
     sums = signs.unfold(shares.sums)
     width = sums.shape[-1]
@@ -189,7 +198,7 @@ def _supports(weights: Set, signs: Signs, shares: Shares, column: Any) -> tuple[
     return *found, signs.outputs * shares.energy
 
 
-@functools.partial(jax.jit, inline=True)
+@compiled
 def _combine(
     weights: Set,
     mix: tuple[Scalar, Scalar] | None,
@@ -212,7 +221,7 @@ def _combine(
         covariate = root_control(squares.sum(0), energy.sum())
     if mix is None:
         return Suprema(plus, minus, control, covariate=covariate)
-    ones = DeviceTable(jnp.ones((signs.rows, 1), plus.dtype), dtype=plus.dtype)
+    ones = DeviceMatrix(jnp.ones((signs.rows, 1), plus.dtype), dtype=plus.dtype)
     (bias,), *_ = ones.measure(signs, functools.partial(_supports, Ball(1, jnp.inf)), False)
     slope, intercept = mix
     plus, minus = (slope * side + intercept * bias for side in (plus, minus))

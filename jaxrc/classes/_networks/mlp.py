@@ -1,9 +1,10 @@
 """Multilayer perceptrons with a norm budget on each layer."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,15 +13,16 @@ from jaxrc._ascent import Ascent
 from jaxrc._core.checks import count, nonnegative, one_of
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Words
-from jaxrc._core.pytree import is_traced, pytree, settle, static
-from jaxrc._core.types import Scalar
+from jaxrc._core.pytree import pytree, settle, static
+from jaxrc._core.tracing import is_traced
+from jaxrc._core.types import Array, Scalar
 from jaxrc._data.resident import load
 from jaxrc._data.sample import Sample
 from jaxrc._signs import Signs
 from jaxrc.classes._networks.mlp_bound import NetworkBound, score_range
 from jaxrc.classes._networks.network import ACTIVATIONS, NORMS, Layers, network
-from jaxrc.classes._search.solver import ascent_problem, check_ascent
-from jaxrc.classes.base import FunctionClass, Modelled, Problem, Solver, Suprema
+from jaxrc.classes._search.solver import ascent_problem, check_ascent, settings_of
+from jaxrc.classes.base import FunctionClass, Modelled, Problem, Solver, Suprema, Wrapper
 
 
 @pytree
@@ -43,6 +45,7 @@ class MLP(FunctionClass):
 
     layers: Layers
     ascent: Ascent = static()
+    needs_loss = symmetric = True
 
     def __init__(
         self,
@@ -85,28 +88,31 @@ class MLP(FunctionClass):
     def upper(self) -> FunctionClass:
         return NetworkBound(self)
 
-    @property
-    def symmetric(self) -> bool:
-        return True
+    def witness(self, sample: Sample) -> list[str | Array]:
+        layers = self.layers
+        shape = f"MLP {layers.widths} {layers.norm} {layers.activation} {list(layers.budgets())}"
+        return [shape, settings_of(self.ascent)]
+
+    def with_radius(self, radius: float) -> Self:
+        cls, radii = copy.copy(self), (radius,) * len(self.layers.radii)
+        settle(cls, layers=dataclasses.replace(self.layers, radii=radii))
+        return cls
 
 
 @pytree
-class _Better(Solver):
+class _Better(Wrapper):
     """The larger suprema of a network and of a part of it, which share their unit."""
 
-    whole: Solver
+    inner: Solver
     part: Solver
 
     def solve(self, signs: Signs, key: Words) -> Suprema:
-        found = self.whole.solve(signs, key)
+        found = self.inner.solve(signs, key)
         best = jnp.maximum(found.plus, self.part.solve(signs, key).plus)
         return found._replace(plus=best, minus=best)
 
-    def batch(self, size: int) -> int:
-        return self.whole.batch(size)
-
     def seconds(self, size: int) -> float:
-        return self.whole.seconds(size) + self.part.seconds(size)
+        return self.inner.seconds(size) + self.part.seconds(size)
 
 
 def _listed(value: Any) -> list[Any]:
@@ -114,7 +120,7 @@ def _listed(value: Any) -> list[Any]:
     return list(value) if many else []
 
 
-def _per_layer(name: str, value: Any, layers: int) -> tuple[Scalar, ...]:
+def _per_layer(name: str, value: Scalar | Sequence[Scalar], layers: int) -> tuple[Scalar, ...]:
     values = _listed(value) or [value] * layers
     if len(values) != layers:
         raise InputError(f"{name} must be one number, or one for each of the {layers} layers")

@@ -10,23 +10,26 @@ Order 1 is estimated by the exact engine. Even orders have closed forms.
 
 import functools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from jaxrc._core.compiling import compiled
+from jaxrc._core.device import profile
 from jaxrc._core.keys import Words, subkey
 from jaxrc._core.numerics import ceil_pow2, norm, root
-from jaxrc._core.pytree import is_traced, pytree, static
-from jaxrc._core.types import Scalar
-from jaxrc._data.resident import DeviceTable, load
+from jaxrc._core.pytree import pytree, static
+from jaxrc._core.tracing import arrays_for, held, in_units, known
+from jaxrc._core.types import Array, Scalar
+from jaxrc._data.resident import DeviceMatrix, load
 from jaxrc._data.sample import Sample
 from jaxrc._signs import Plan, Signs
 from jaxrc.classes._exact.linear import LinearSolver
 from jaxrc.classes._networks.network import Layers
-from jaxrc.classes.base import FunctionClass, Problem, ScoreRange, Solver, Suprema, in_units
+from jaxrc.classes.base import FunctionClass, Problem, ScoreRange, Solver, Suprema, Transform
 
 if TYPE_CHECKING:
     from jaxrc.classes._networks.mlp import MLP
@@ -38,17 +41,18 @@ _OUTWARD = 1 + 2.0**-16  # covers float32's rounding in a sum of squares
 
 
 @pytree
-class NetworkBound(FunctionClass):
+class NetworkBound(Transform):
     """Stands for a perceptron: it has the same range of scores, and a complexity no smaller."""
 
     inner: "MLP"
+    symmetric = True
 
     def bind(self, sample: Sample) -> Problem:
         layers = self.inner.layers
         table, unit = load(sample.table)
         scores = score_range(layers, table, unit)
-        lengths, ones, *pilot = _survey(layers.linear(table), sample.key, layers.rowwise)
-        xp: Any = jnp if is_traced(layers, unit, lengths) else np
+        lengths, ones, *pilot = _survey(layers.linear(table), sample.key, rowwise=layers.rowwise)
+        xp = arrays_for(layers, unit, lengths)
         as_wide = jnp.asarray if xp is jnp else functools.partial(np.asarray, dtype=float)
         outputs = layers.widths[-1]
         with np.errstate(over="ignore", invalid="ignore"):
@@ -61,8 +65,7 @@ class NetworkBound(FunctionClass):
             if first is not None:
                 guess = sum(f * as_wide(mean) for f, mean in zip(first, pilot, strict=True))
                 drawn, least = guess < least, xp.fmin(guess, least)
-            size = least / math.sqrt(sample.rows)
-            size = jax.lax.stop_gradient(size) if xp is jnp else float(size)
+            size = known(held(least / math.sqrt(sample.rows)))
             size = size + (size == 0)
             cast = functools.partial(_in_dtype, size=size, dtype=table.dtype)
             linear = None
@@ -74,9 +77,10 @@ class NetworkBound(FunctionClass):
         how = "" if xp is jnp else f", down to {'the linear class' if drawn else 'a closed form'}"
         return Problem(
             solver,
-            size + 0 * unit,
+            "upper",
             lambda: scores,
-            kind="upper",
+            size + 0 * unit,
+            checked=True,
             outputs=outputs,
             largest_block=2048,
             notes=(f"the network is bounded by peeling its layers{how}",),
@@ -85,15 +89,9 @@ class NetworkBound(FunctionClass):
     def lower(self) -> FunctionClass:
         return self.inner
 
-    @property
-    def symmetric(self) -> bool:
-        return True
 
-
-def _in_dtype(value: Any, size: Scalar, dtype: np.dtype) -> Any:
-    return (
-        (value / size).astype(dtype) if is_traced(value, size) else np.asarray(value / size, dtype)
-    )
+def _in_dtype(value: Array | Scalar, size: Scalar, dtype: np.dtype) -> jax.Array:
+    return arrays_for(value, size).asarray(value / size, dtype)
 
 
 def _has_first_order(layers: Layers) -> bool:
@@ -133,21 +131,23 @@ def _peel(layers: Layers, columns: int, unit: Scalar, order: int) -> tuple[Scala
     return on_weights * radius * a, on_weights * radius * b + on_bias * bias
 
 
-def _moments(table: DeviceTable, weights: Any, rowwise: bool) -> tuple[jax.Array, jax.Array]:
+def _moments(
+    table: DeviceMatrix, factors: Array | None, rowwise: bool
+) -> tuple[jax.Array, jax.Array]:
     """Bounds on (E ‖S‖^p)^(1/p) and on (E |s|^p)^(1/p) for each order, by Khintchine."""
     x = table.dense()
-    weights = jnp.ones(len(x), x.dtype) if weights is None else weights.astype(x.dtype)
-    spread = norm(x * weights[:, None], 2, axis=0)
+    factors = jnp.ones(len(x), x.dtype) if factors is None else jnp.asarray(factors, x.dtype)
+    spread = norm(x * factors[:, None], 2, axis=0)
     gaussian = jnp.array(_GAUSSIAN, x.dtype) * _OUTWARD
     lengths = jnp.stack([norm(spread, p if rowwise else 2) for p in _ORDERS])
-    return gaussian * lengths, gaussian * norm(weights, 2)
+    return gaussian * lengths, gaussian * norm(factors, 2)
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _survey(linear: LinearSolver, key: Words, rowwise: bool) -> tuple[jax.Array, ...]:
+@compiled
+def _survey(linear: LinearSolver, key: Words, *, rowwise: bool) -> tuple[jax.Array, ...]:
     """The `_moments` of unweighted rows, and rough values for those of order 1."""
     table, outputs = linear.table, linear.outputs
-    assert isinstance(table, DeviceTable)
+    assert isinstance(table, DeviceMatrix)
     rows = table.shape[0]
     size = min(ceil_pow2(rows), 256)
     plan = Plan("hadamard" if size > 1 else "iid", rows, outputs, size)
@@ -161,20 +161,20 @@ class _Peeled(Solver):
     """The suprema of `linear` if `drawn`, and otherwise the least closed form for every draw.
 
     Attributes:
-        factors: a and b for each order, of shape (orders, 2).
+        peeled: a and b for each order, of shape (orders, 2).
         reach: A bound on the sum of the magnitudes of each example's scores.
     """
 
-    table: DeviceTable
-    factors: Any
-    reach: Any
+    table: DeviceMatrix
+    peeled: Array
+    reach: Array
     linear: LinearSolver | None
-    drawn: Any
+    drawn: bool | jax.Array
     rowwise: bool = static()
     outputs: int = static()
 
     def solve(self, signs: Signs, key: Words) -> Suprema:
-        value = jnp.full((signs.size, signs.blocks), self._closed_form(signs.weights))
+        value = jnp.full((signs.size, signs.blocks), self._closed_form(signs.factors))
         if self.linear is None:
             return Suprema(value, value)
         found = self.linear.solve(signs, key)
@@ -182,37 +182,38 @@ class _Peeled(Solver):
         control = None if found.control is None else jnp.where(self.drawn, found.control, 0)
         return Suprema(value, value, control)
 
-    def _closed_form(self, weights: Any) -> jax.Array:
-        lengths, ones = _moments(self.table, weights, self.rowwise)
-        closed = self.factors[:, 0] * lengths + self.factors[:, 1] * ones
+    def _closed_form(self, factors: Array | None) -> jax.Array:
+        lengths, ones = _moments(self.table, factors, self.rowwise)
+        closed = self.peeled[:, 0] * lengths + self.peeled[:, 1] * ones
         return jnp.fmin(
-            jnp.nanmin(closed), jnp.sum(self.reach * jnp.abs(1 if weights is None else weights))
+            jnp.nanmin(closed), jnp.sum(self.reach * jnp.abs(1 if factors is None else factors))
         )
 
-    def bounds(self, weights: Any, symmetrized: bool = False) -> dict[str, Scalar]:
-        closed = self._closed_form(weights)
+    def bounds(self, factors: Array | None, symmetrized: bool = False) -> dict[str, Scalar]:
+        closed = self._closed_form(factors)
         if self.linear is None:
             return {"peeling": closed}
         # Bounds are on the mean of this solver's suprema, which need not be below `closed`.
-        linear = functools.reduce(jnp.minimum, self.linear.bounds(weights).values())
+        linear = functools.reduce(jnp.minimum, self.linear.bounds(factors).values())
         return {"peeling": jnp.where(self.drawn, linear, closed)}
+
+    def leap(self, factors: Array | None) -> Scalar:
+        return 0.0 if self.linear is None else self.drawn * self.linear.leap(factors)
 
     def batch(self, size: int) -> int:
         return self.table.batch(size, self.outputs)
 
     def seconds(self, size: int) -> float:
-        return (
-            math.prod(self.table.shape) * 1e-10
-            if self.linear is None
-            else self.linear.seconds(size)
+        return self.outputs * profile().table_seconds(
+            self.table.shape[0], self.table.shape[1], size
         )
 
 
-def score_range(layers: Layers, table: DeviceTable, unit: Scalar) -> ScoreRange:
+def score_range(layers: Layers, table: DeviceMatrix, unit: Scalar) -> ScoreRange:
     """An outer range: each layer stretches the norm of its input by its radius at most."""
     (lengths,) = table.survey(Partial(_largest if layers.rowwise else _length))
     reach = in_units(lengths, unit)
-    xp: Any = jnp if is_traced(reach, layers) else np
+    xp = arrays_for(reach, layers)
     with np.errstate(over="ignore", invalid="ignore"):
         for layer, (radius, bias) in enumerate(layers.budgets()):
             reach = radius * reach + bias

@@ -4,21 +4,20 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from jaxrc._ascent import Model, Point
 from jaxrc._core.checks import nonnegative
 from jaxrc._core.errors import InputError
 from jaxrc._core.numerics import common_unit, matmul, root
-from jaxrc._core.pytree import is_traced, pytree, static
-from jaxrc._core.types import Scalar
-from jaxrc._data.resident import DeviceTable
-from jaxrc._data.table import Table
+from jaxrc._core.pytree import pytree, static
+from jaxrc._core.tracing import arrays_for, is_traced, known
+from jaxrc._core.types import Index, Scalar
+from jaxrc._data.matrix import Matrix
+from jaxrc._data.resident import DeviceMatrix
 from jaxrc.classes._exact.linear import LinearSolver
 from jaxrc.sets import Ball, RowBall, Set, SpectralBall
 
@@ -55,7 +54,7 @@ class Layers:
             return Ball(1.0, 1) if units == 1 else RowBall(1.0, 1)
         return SpectralBall() if self.norm == "spectral" and units > 1 else Ball()
 
-    def linear(self, table: Table) -> LinearSolver:
+    def linear(self, table: Matrix) -> LinearSolver:
         """The solver for one layer of this kind, of radius 1."""
         outputs = self.widths[-1]
         return LinearSolver(table, self.weights(outputs if self.rowwise else 1), None, outputs)
@@ -106,12 +105,12 @@ class Network(Model):
     head: tuple[Set, ...]
     outputs: int = static()
 
-    def scores(self, point: Point, variant: Any) -> jax.Array:
+    def scores(self, point: Point, variant: Index) -> jax.Array:
         if self.head:  # only the shapes matter, since `correlation` does not come here
             return self._forward(point, variant)[:1].T + jnp.zeros((1, self.outputs), self.x.dtype)
         return self._forward(point, variant).T
 
-    def correlation(self, point: Point, variant: Any, signs: jax.Array) -> jax.Array:
+    def correlation(self, point: Point, variant: Index, signs: jax.Array) -> jax.Array:
         if not self.head:
             return super().correlation(point, variant, signs)
         hidden = self._forward(point, variant)
@@ -138,7 +137,7 @@ class Network(Model):
             return 4  # every unit counts, where other budgets gather on a few
         return 1 if len(self.mixes) == 2 and len(self.anchor[0]) == 1 else 2
 
-    def _forward(self, point: Point, variant: Any) -> jax.Array:
+    def _forward(self, point: Point, variant: Index) -> jax.Array:
         """The values of the last layer that `point` holds, of shape (units, rows)."""
         values, parts = self.x.T, iter(point)
         for layer, (slope, shift) in enumerate(self.mixes[:-1] if self.head else self.mixes):
@@ -157,13 +156,13 @@ class Network(Model):
 
 
 def network(
-    layers: Layers, table: DeviceTable, unit: Scalar, solve_head: bool = False
+    layers: Layers, table: DeviceMatrix, unit: Scalar, solve_head: bool = False
 ) -> tuple[Network, Scalar]:
     """The model for `layers` on a table in `unit`s, and the unit of its scores."""
     shapes = list(zip(layers.widths, (table.shape[1], *layers.widths), strict=False))
     if (size := sum(map(math.prod, shapes))) > MAX_WEIGHTS:
         raise InputError(f"a network is limited to {MAX_WEIGHTS:,} weights, and this has {size:,}")
-    xp: Any = jnp if is_traced(layers, unit) else np
+    xp = arrays_for(layers, unit)
     mixes, gains = [], []
     parts: list[list[tuple[Set, tuple[int, ...]]]] = []
     for shape, bias, (radius, shift) in zip(shapes, layers.biases, layers.budgets(), strict=True):
@@ -176,7 +175,7 @@ def network(
             parts[-1].append((Ball(1.0, math.inf if layers.rowwise else 2), shape[:1]))
         if layers.activation == "tanh" and len(parts) < len(shapes):
             gains.append(xp.clip(unit, *_GAINS))
-            unit = xp.minimum(unit, 1.0) if xp is jnp else min(unit, 1.0)
+            unit = known(xp.minimum(unit, 1.0))
     head = tuple(each for each, _ in parts.pop()) if solve_head else ()
     sets, sizes = zip(*(part for layer in parts for part in layer), strict=True)
     anchor = tuple(jnp.zeros(shape, table.dtype) for shape in sizes)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,20 +11,37 @@ import numpy as np
 from jax import lax
 
 from jaxrc._ascent import Ascent, Model, Point, reflect
-from jaxrc._core.errors import InputError
-from jaxrc._core.pinned import Pinned, stamp
+from jaxrc._core.compiling import compiled
+from jaxrc._core.errors import InputError, NoProofError
+from jaxrc._core.keys import probes
+from jaxrc._core.numerics import ceil_div
 from jaxrc._core.pytree import pytree, settle, static
-from jaxrc._core.types import Scalar
+from jaxrc._core.recording import Recording, record
+from jaxrc._core.tracing import held, require
+from jaxrc._core.types import Array, Index, PyTree, Scalar
 from jaxrc._data.resident import load
 from jaxrc._data.sample import Sample
-from jaxrc._data.scaling import device_unit, host_peak, working_dtype
+from jaxrc._data.scaling import check_finite, working_dtype
 from jaxrc.classes._exact.linear import LinearSolver
 from jaxrc.classes._search.models import rescaled
-from jaxrc.classes._search.solver import ascent_problem, check_ascent, in_dtype, normalised
+from jaxrc.classes._search.solver import (
+    ascent_problem,
+    check_ascent,
+    in_dtype,
+    normalised,
+    settings_of,
+)
 from jaxrc.classes.base import FunctionClass, Modelled, Problem
 from jaxrc.sets import Ball, Layout, Set
+from jaxrc.sets._tree import with_radius
 
 _TAME = 2.0**20  # magnitudes within this factor of 1 leave float32 room for a model's products
+_CHECKED_ROWS = 128
+_MIXES_ROWS = (
+    "the model's scores for an example depend on the other examples, on its position or on random "
+    "state, as with batch normalisation or dropout in training mode. Switch it to evaluation: "
+    "model.eval() in Flax NNX, eqx.nn.inference_mode(model) in Equinox"
+)
 
 
 @pytree
@@ -33,8 +50,8 @@ class Parametric(FunctionClass):
 
     Args:
         apply: Maps parameters and n examples to scores of shape (n,), or (n, outputs) for one sign
-            per example and output. Written with JAX; an example's scores depend on it alone. It is
-            static: a new function recompiles.
+            per example and output. Written with JAX, for any n. A model whose scores for an example
+            depend on anything but that example is refused.
         init: Maps a key to parameters, as any pytree. It is called with `jax.random.key(0)`, for
             the shapes, the frozen values and one candidate; ascent starts from random points.
         constraint: A set from `jaxrc.sets` for all the parameters as one vector, `PerLeaf`, or a
@@ -42,16 +59,17 @@ class Parametric(FunctionClass):
         ascent: The steps, restarts and optimiser, where the defaults are not wanted.
     """
 
-    apply: Callable[[Any, jax.Array], jax.Array] = static()
-    init: Callable[[jax.Array], Any] = static()
-    constraint: Any
+    apply: Callable[[PyTree, jax.Array], jax.Array] = static()
+    init: Callable[[jax.Array], PyTree] = static()
+    constraint: PyTree
     ascent: Ascent = static(default=Ascent())
+    needs_loss = True
 
     def __init__(
         self,
-        apply: Callable[[Any, jax.Array], jax.Array],
-        init: Callable[[jax.Array], Any],
-        constraint: Any,
+        apply: Callable[[PyTree, jax.Array], jax.Array],
+        init: Callable[[jax.Array], PyTree],
+        constraint: PyTree,
         ascent: Ascent | None = None,
     ) -> None:
         if not (callable(apply) and callable(init)):
@@ -74,33 +92,45 @@ class Parametric(FunctionClass):
             raise InputError("every parameter is frozen, or init(key) gave no float array")
         sets, centres, scales = zip(*(each.frame() for each in layout.sets), strict=True)
         x, valid, dtype = _inputs(sample, (centres, scales))
-        leaves, tree = jax.tree.flatten(params)
-        is_array = [isinstance(leaf, jax.Array | np.ndarray | np.generic) for leaf in leaves]
-        arrays = [leaf if array else None for leaf, array in zip(leaves, is_array, strict=True)]
-        others = tuple(
-            None if array else leaf for leaf, array in zip(leaves, is_array, strict=True)
-        )
         centres, scales = jax.tree.map(
             lambda part: in_dtype("the weights", part, dtype), (centres, scales)
         )
-        layout = dataclasses.replace(layout, sets=sets)
-        box = _BlackBox(
-            x, sets, (), layout, centres, scales, arrays, 1.0, None, others, tree, self.apply
-        )
-        program = stamp(lambda box: self.apply(box.params, box.x), box)
-        box = dataclasses.replace(box, apply=Pinned(self.apply, program))
-        with jax.default_matmul_precision("highest"):
-            anchor, flips = _inspect(lax.stop_gradient(box))
+        given = tuple(array.astype(dtype) for array in layout.gather(params))
+
+        def scores(point: Point, x: jax.Array) -> jax.Array:
+            return _checked(self.apply(layout.scatter(point, params), x), len(x))
+
+        some = x[:: ceil_div(len(x), _CHECKED_ROWS)]
+        try:
+            whole = record(scores, given, some, slopes=False)
+            one = record(lambda point, row: scores(point, row[None])[0], given, x[0])
+        except (TypeError, jax.errors.UnexpectedTracerError) as error:
+            cause = str(error).partition("\n")[0]
+            raise InputError(f"JAX cannot run apply on one example, or a few: {cause}") from error
+        box = _BlackBox(x, sets, given, centres, scales, one, 1.0, None)
+        anchor, flips, alike = _inspect(*held((box, whole, some)))
+        valid = valid * require(alike, _MIXES_ROWS)
         box, unit = normalised(dataclasses.replace(box, anchor=anchor, flips=flips))
         if sample.traced:  # a bad radius is NaN, even where the scores do not show it
             valid = valid + sum(jnp.sum(0 * scale) for scale in scales)
         return Modelled(box, unit * valid, self.ascent)
 
     def upper(self) -> FunctionClass:
-        raise InputError(
+        raise NoProofError(
             "no upper bound is proved for a black box: ascent only finds feasible points. "
             "jaxrc.MLP, Linear and Kernel have one"
         )
+
+    def witness(self, sample: Sample) -> list[str | Array]:
+        params = self.init(jax.random.key(0))
+        layout, box = Layout.of(self.constraint, params), self.model(sample).model
+        assert isinstance(box, _BlackBox)
+        given = tuple(array.astype(box.anchor[0].dtype) for array in layout.gather(params))
+        found = _witnessed(box.one, layout.sets, given, box.x)
+        return ["Parametric", settings_of(self.ascent), *map(np.asarray, found)]
+
+    def with_radius(self, radius: float) -> Self:
+        return dataclasses.replace(self, constraint=with_radius(self.constraint, radius))
 
     def wants_float64(self, rows: int) -> bool:
         return True  # `_inputs` goes back to float32 where the data shows that nothing is lost
@@ -108,52 +138,85 @@ class Parametric(FunctionClass):
 
 @pytree
 class _BlackBox(Model):
-    """`arrays` and `others` are the leaves of the parameters, with None for those of the other."""
+    """`one` gives the scores of one example, for the free parameters in their true units."""
 
     x: jax.Array
     sets: tuple[Set, ...]
     anchor: Point
-    layout: Layout
     centres: Point
     scales: Point
-    arrays: list[Any]
+    one: Recording
     gain: Scalar
     flips: jax.Array | None
-    others: tuple[Any, ...] = static()
-    tree: Any = static()
-    apply: Callable[[Any, jax.Array], jax.Array] = static()
-
-    @property
-    def params(self) -> Any:
-        """The parameters that `init` gave."""
-        pairs = zip(self.arrays, self.others, strict=True)
-        return jax.tree.unflatten(self.tree, [b if a is None else a for a, b in pairs])
 
     @property
     def mirror(self) -> jax.Array | None:
         return self.flips
 
-    def scores(self, point: Point, variant: Any) -> jax.Array:
-        point = tuple(map(rescaled, point, self.centres, self.scales))
-        params = self.layout.scatter(point, self.params)
-        scores, rows = self.apply(params, self.x), len(self.x)
-        shape = getattr(scores, "shape", None)
-        if shape is None or shape[:1] != (rows,) or len(shape) > 2 or 0 in shape:
-            got = type(scores).__name__ if shape is None else f"shape {shape}"
-            raise InputError(
-                f"apply must give scores of shape ({rows},) or ({rows}, outputs): {got}"
-            )
-        if not jnp.issubdtype(scores.dtype, jnp.floating):
-            raise InputError(f"apply gave {scores.dtype} scores, which have no gradient to ascend")
-        dtype = point[0].dtype
-        scores = scores.astype(jnp.promote_types(scores.dtype, dtype))
-        return (scores * self.gain).astype(dtype).reshape(rows, -1)
+    def parameters(self, point: Point) -> Point:
+        """What a point of the unit sets stands for."""
+        return tuple(map(rescaled, point, self.centres, self.scales))
+
+    def scores(self, point: Point, variant: Index) -> jax.Array:
+        scores, dtype = (
+            jax.vmap(self.one, (None, 0))(self.parameters(point), self.x),
+            point[0].dtype,
+        )
+        return (scores.astype(jnp.promote_types(scores.dtype, dtype)) * self.gain).astype(dtype)
 
 
-@jax.jit
-def _inspect(box: _BlackBox) -> tuple[Point, jax.Array]:
+def _checked(scores: jax.Array, rows: int) -> Annotated[jax.Array, "rows outputs"]:
+    shape = getattr(scores, "shape", None)
+    # A model that squeezes its result drops the axis of a single example.
+    if shape is None or (rows > 1 and shape[:1] != (rows,)) or len(shape) > 2 or 0 in shape:
+        got = type(scores).__name__ if shape is None else f"shape {shape}"
+        raise InputError(f"apply must give scores of shape ({rows},) or ({rows}, outputs): {got}")
+    if not jnp.issubdtype(scores.dtype, jnp.floating):
+        raise InputError(f"apply gave {scores.dtype} scores, which have no gradient to ascend")
+    return scores.reshape(rows, -1)
+
+
+@compiled
+def _inspect(
+    box: _BlackBox, whole: Recording, some: jax.Array
+) -> tuple[Point, jax.Array, jax.Array]:
+    """The anchor, the flips, and whether `some` examples score together as they do alone."""
     box = dataclasses.replace(box, anchor=_anchor(box))
-    return box.anchor, _flips(box)
+
+    def differs(key: jax.Array) -> jax.Array:
+        point = box.random_point(key)
+        alone, together = box.on(some).scores(point, 0), whole(box.parameters(point), some)
+        return whole.differs(alone, together) if alone.shape == together.shape else jnp.array(True)
+
+    # Rounding can tip a score over a step at one point, but hardly the same score at two.
+    found = lax.map(differs, jax.random.split(jax.random.key(2), 4))
+    return box.anchor, _flips(box), (found.sum(0) < 2).all()
+
+
+@compiled
+def _witnessed(
+    one: Recording, sets: tuple[Set, ...], given: Point, x: jax.Array
+) -> list[jax.Array]:
+    """Each set's support in a fixed direction, and fixed sums of all the scores at three points.
+
+    Those are the given parameters, the support point, and a dense point of about the sets' size.
+    """
+    noise = jnp.split(probes(sum(w.size for w in given)), np.cumsum([w.size for w in given])[:-1])
+    ways = [z.reshape(w.shape).astype(w.dtype) for z, w in zip(noise, given, strict=True)]
+    pairs = zip(sets, ways, strict=True)
+    supports, corners = zip(
+        *(jax.value_and_grad(each.support)(z) for each, z in pairs), strict=True
+    )
+    dense = tuple(z * size / jnp.sum(z * z) for z, size in zip(ways, supports, strict=True))
+
+    def sums(point: Point) -> jax.Array:
+        scores = lax.map(functools.partial(one, point), x, batch_size=_CHECKED_ROWS).ravel()
+        return jnp.sum(jnp.nan_to_num(scores, posinf=0, neginf=0)[None] * probes(8, len(scores)), 1)
+
+    return [
+        jnp.stack(supports),
+        *lax.map(sums, jax.tree.map(lambda *w: jnp.stack(w), given, corners, dense)),
+    ]
 
 
 def _flips(box: _BlackBox) -> jax.Array:
@@ -176,10 +239,9 @@ def _flips(box: _BlackBox) -> jax.Array:
 
 
 def _anchor(box: _BlackBox) -> Point:
-    """The initial parameters as a point, pulled inside the sets."""
+    """The initial parameters, which `box.anchor` holds so far, as a point inside the sets."""
     anchor = []
-    given = box.layout.gather(box.params)
-    for each, centre, scale, w in zip(box.sets, box.centres, box.scales, given, strict=True):
+    for each, centre, scale, w in zip(box.sets, box.centres, box.scales, box.anchor, strict=True):
         centre, scale = (jnp.broadcast_to(part, w.shape) for part in (centre, scale))
         w = jnp.nan_to_num((w - centre).astype(scale.dtype) / scale, posinf=1, neginf=-1)
         gauge = each.gauge(w)
@@ -187,24 +249,23 @@ def _anchor(box: _BlackBox) -> Point:
     return tuple(anchor)
 
 
-def _inputs(sample: Sample, frames: Any) -> tuple[jax.Array, Scalar, np.dtype]:
+def _inputs(sample: Sample, frames: PyTree) -> tuple[jax.Array, Scalar, np.dtype]:
     """`x` as the model sees it; 1, or NaN for bad traced values; and the dtype to work in."""
     x, dtype = sample.array, working_dtype(sample.x.dtype)
-    valid: Scalar = 1.0
-    if isinstance(x, jax.Array):
-        valid = 1 + 0 * device_unit(x)
-    else:
-        host_peak(x)
+    valid = check_finite(x)
     if dtype == np.float64 and not sample.traced and _fits_float32(np.asarray(x), frames):
         dtype = np.dtype(np.float32)
     # Integers stay as they are, since they may be indices.
     return jnp.asarray(x, dtype if jnp.issubdtype(x.dtype, jnp.floating) else None), valid, dtype
 
 
-def _fits_float32(x: np.ndarray, frames: Any) -> bool:
+def _fits_float32(x: np.ndarray, frames: PyTree) -> bool:
     """Whether sizes are near 1, and no column's variation hides in its trailing digits."""
-    lo, hi = x.min(0).astype(float), x.max(0).astype(float)
-    reach = np.maximum(-lo, hi)
+    ranked = np.sort(x.reshape(len(x), -1).astype(float, copy=False), 0)
+    reach, gaps = np.maximum(-ranked[0], ranked[-1]), np.diff(ranked, axis=0)
     sizes = np.abs(np.concatenate([np.ravel(part) for part in jax.tree.leaves((reach, frames))]))
     tame = (sizes == 0) | ((sizes > 1 / _TAME) & (sizes < _TAME))
-    return len(x) > 30 and bool(tame.all() and ((lo == hi) | (hi / 2 - lo / 2 > reach / 128)).all())
+    # Far rows must not pass for variation, so most gaps between distinct values have to be wide.
+    distinct = (gaps > 0).sum(0)
+    wide = (gaps * distinct > np.abs(ranked[1:]) / 128).sum(0)
+    return len(x) > 30 and bool(tame.all() and (2 * wide >= distinct).all())

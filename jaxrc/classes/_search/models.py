@@ -1,17 +1,17 @@
 """Exact classes as models, which ascent needs once a loss stands between them and the signs."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxrc._ascent import Model, Point
+from jaxrc._core.compiling import compiled
 from jaxrc._core.errors import InputError
 from jaxrc._core.numerics import common_unit, matmul
 from jaxrc._core.pytree import pytree, static
-from jaxrc._core.types import Scalar
+from jaxrc._core.types import Index, PyTree, Scalar
 from jaxrc.classes._exact.gram import GramMatrix
 from jaxrc.classes.base import Modelled
 from jaxrc.sets import Ball, Set
@@ -29,7 +29,7 @@ class _Affine(Model):
     shift: jax.Array
     outputs: int = static()
 
-    def scores(self, point: Point, variant: Any) -> jax.Array:
+    def scores(self, point: Point, variant: Index) -> jax.Array:
         weights = rescaled(point[0], self.centre, self.scale).reshape(self.outputs, -1)
         return (matmul(weights, self.x.T) + self.shift * point[1][:, None]).T
 
@@ -64,7 +64,7 @@ def kernel_ball(matrix: GramMatrix, unit: Scalar) -> Modelled:
     return affine(_factor(matrix), unit, Ball(), (rows,))
 
 
-@jax.jit
+@compiled
 def _factor(matrix: GramMatrix) -> jax.Array:
     index = jnp.arange(len(matrix.diagonal))
     gram = matrix.tile(index, index)
@@ -78,12 +78,12 @@ def _factor(matrix: GramMatrix) -> jax.Array:
 
 @pytree
 class _EitherSign(Model):
-    x: Any
+    x: PyTree
     sets: tuple[Set, ...]
     anchor: Point
     inner: Model
 
-    def scores(self, point: Point, variant: Any) -> jax.Array:
+    def scores(self, point: Point, variant: Index) -> jax.Array:
         scores = self.inner.on(self.x).scores(point, variant // 2)
         return jnp.where(variant % 2, -scores, scores)
 

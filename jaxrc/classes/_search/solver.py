@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,30 +11,38 @@ import numpy as np
 from jax import lax
 
 from jaxrc._ascent import Ascent, Found, Model, Point, Search, reflect
-from jaxrc._core.device import tile_elements
+from jaxrc._core.compiling import compiled
+from jaxrc._core.device import profile
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Words, subkey
 from jaxrc._core.numerics import ceil_div, ceil_pow2, floor_pow2
-from jaxrc._core.pytree import is_traced, pytree, static
-from jaxrc._core.types import Scalar
+from jaxrc._core.pytree import pytree, static
+from jaxrc._core.tracing import in_units, is_traced
+from jaxrc._core.types import Array, Index, PyTree, Scalar
 from jaxrc._data.sample import Sample
 from jaxrc._data.scaling import unit_for
 from jaxrc._signs import Plan, Signs
-from jaxrc.classes.base import Modelled, Problem, ScoreRange, Solver, Suprema, in_units
+from jaxrc.classes.base import Modelled, Problem, ScoreRange, Solver, Suprema
 
 M = TypeVar("M", bound=Model)
 
 _STARTS, _GUIDE, _RANGE = 16, 17, 18  # purposes of subkeys
 _RANGE_POINTS = 64
+MAX_HELD = 2**29
 
 
-def check_ascent(ascent: Any) -> Ascent:
+def check_ascent(ascent: Ascent | None) -> Ascent:
     """The settings that a user gave, or the defaults for None."""
     if ascent is not None and not isinstance(ascent, Ascent):
         raise InputError(
             f"ascent must be a jaxrc.Ascent(steps, restarts, optimizer): {ascent!r:.60}"
         )
     return ascent or Ascent()
+
+
+def settings_of(ascent: Ascent) -> str:
+    """What the user asked of the search, for a witness."""
+    return f"steps {ascent.steps} restarts {ascent.restarts} {ascent.optimizer is None}"
 
 
 def ascent_problem(
@@ -46,7 +54,7 @@ def ascent_problem(
     variate, so its unit does not matter.
     """
     model = shown.model
-    scores, residuals = _linearised.eval_shape(model)
+    scores, residuals = jax.eval_shape(_linearised, model)
     rows, outputs = scores.shape
     # Copies of the data are among the residuals, but all runs share them.
     shared = {leaf.shape[::way] for leaf in jax.tree.leaves(model.x) for way in (1, -1)}
@@ -54,11 +62,17 @@ def ascent_problem(
     held += 2 * scores.size + 6 * model.size
     work = max(rows * (model.size + 16), 4 * held)
     search = shown.ascent.search(model, work)
+    if search.restarts * held > MAX_HELD:
+        raise InputError(
+            f"ascent on this model would hold {search.restarts * held:,} numbers, and is "
+            f"limited to {MAX_HELD:,}: use fewer rows, a smaller model, or Ascent(restarts=1)"
+        )
     return Problem(
         AscentSolver(model, guide(outputs) if guide and rows > 30 else None, search, held, work),
-        shown.unit,
+        "lower",
         functools.partial(_sampled_range, shown, sample.key, outputs, held),
-        kind="lower",
+        shown.unit,
+        checked=True,
         outputs=outputs,
         usual_draws=256,
         control_draws=64,
@@ -74,7 +88,7 @@ def normalised(model: M) -> tuple[M, Scalar]:
     return dataclasses.replace(model, gain=jnp.asarray(1 / unit, peak.dtype)), unit  # type: ignore[type-var]
 
 
-@jax.jit
+@compiled
 def _peak(model: Model) -> jax.Array:
     points = jax.vmap(model.random_point)(jax.random.split(jax.random.key(0), 3))
     points = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), model.anchor, points)
@@ -87,7 +101,7 @@ def _peak(model: Model) -> jax.Array:
     return jnp.where(peak > 0, peak, 1)
 
 
-def in_dtype(name: str, size: Any, dtype: np.dtype) -> jax.Array:
+def in_dtype(name: str, size: Array | Scalar, dtype: np.dtype) -> jax.Array:
     """A size that a model needs in its true units. The working precision has to hold it."""
     if not is_traced(size):
         peak, limits = float(np.max(np.abs(size))), np.finfo(dtype)
@@ -99,7 +113,7 @@ def in_dtype(name: str, size: Any, dtype: np.dtype) -> jax.Array:
     return jnp.asarray(size, dtype)
 
 
-@jax.jit
+@compiled
 def _linearised(model: Model) -> tuple[jax.Array, list[jax.Array]]:
     scores, pullback = jax.vjp(lambda point: model.scores(point, 0), model.anchor)
     return scores, jax.tree.leaves(pullback)
@@ -175,11 +189,14 @@ class AscentSolver(Solver):
         blank = Found(model.anchor, zero, zero, zero, jnp.array(False))
         return lax.scan(side, blank, jnp.arange(2))[1]
 
+    def leap(self, factors: Array | None) -> Scalar:
+        return 2.0  # a model's scores are of size about 1
+
     def batch(self, size: int) -> int:
-        return floor_pow2(tile_elements() / 2 / (self.search.restarts * self.held * size))
+        return profile().search_batch(self.search.restarts * self.held * size)
 
     def seconds(self, size: int) -> float:
-        return size * self.search.evaluations * (self.work + 2**12) * 1e-10
+        return profile().search_seconds(size * self.search.evaluations, self.work)
 
 
 def _covariate(guide: Solver, signs: Signs, key: Words) -> jax.Array:
@@ -190,11 +207,13 @@ def _covariate(guide: Solver, signs: Signs, key: Words) -> jax.Array:
     """
     plan = Plan("hadamard", signs.rows, signs.outputs, min(ceil_pow2(signs.rows), 1024))
     words = jax.random.key_data(subkey(key, _GUIDE))
-    others = plan.signs(words, signs.first, signs.blocks, signs.weights)
+    others = plan.signs(words, signs.first, signs.blocks, signs.factors)
     return guide.solve(signs, key).plus - guide.solve(others, key).plus.mean(0, keepdims=True)
 
 
-def _in_batches(function: Any, arguments: tuple[jax.Array, ...], batch: int) -> Any:
+def _in_batches(
+    function: Callable[..., PyTree], arguments: tuple[jax.Array, ...], batch: int
+) -> PyTree:
     if len(arguments[0]) < 2 * batch:
         return jax.vmap(function)(*arguments)
     return lax.map(lambda each: function(*each), arguments, batch_size=batch)
@@ -205,7 +224,7 @@ def _sampled_range(shown: Modelled, key: Words, outputs: int, held: int) -> Scor
     model = lax.stop_gradient(shown.model)
     search = shown.ascent.search(model, 2**19)
     each = search.restarts * 2 * outputs * (held / model.rows + 6 * model.size)
-    batch = min(model.rows, floor_pow2(tile_elements() / each))
+    batch = min(model.rows, floor_pow2(profile().tile / each))
     rows = np.minimum(np.arange(ceil_div(model.rows, batch) * batch), model.rows - 1)
     widen = functools.partial(_widest, model, key, search=search, outputs=outputs)
     if is_traced(model, key):
@@ -216,11 +235,11 @@ def _sampled_range(shown: Modelled, key: Words, outputs: int, held: int) -> Scor
     return ScoreRange(in_units(below, -shown.unit), in_units(above, shown.unit), "sampled")
 
 
-@jax.jit
+@compiled
 def _seen(model: Model, key: Words) -> jax.Array:
     """The largest of −score and of score over random points, of shape (2, rows)."""
 
-    def add(index: Any, most: jax.Array) -> jax.Array:
+    def add(index: Index, most: jax.Array) -> jax.Array:
         scores = model.scores(
             model.random_point(subkey(key, _RANGE, index)), index % model.variants
         )
@@ -231,8 +250,8 @@ def _seen(model: Model, key: Words) -> jax.Array:
         return lax.fori_loop(0, _RANGE_POINTS, add, nothing)
 
 
-@functools.partial(jax.jit, static_argnames=("search", "outputs"))
-def _widest(model: Model, key: Words, rows: jax.Array, search: Search, outputs: int) -> jax.Array:
+@compiled
+def _widest(model: Model, key: Words, rows: Array, *, search: Search, outputs: int) -> jax.Array:
     """The same by ascent, for each of `rows`; of shape (rows, 2)."""
     picks = jnp.eye(outputs, dtype=model.anchor[0].dtype)[:, :, None]
 
@@ -243,4 +262,8 @@ def _widest(model: Model, key: Words, rows: jax.Array, search: Search, outputs: 
 
     with jax.default_matmul_precision("highest"):
         every = jax.vmap(jax.vmap(largest, (None, 0)), (0, None))
-        return every(rows, jnp.concatenate([-picks, picks])).reshape(-1, 2, outputs).max(2)
+        return (
+            every(jnp.asarray(rows), jnp.concatenate([-picks, picks]))
+            .reshape(-1, 2, outputs)
+            .max(2)
+        )

@@ -2,29 +2,38 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxrc._core.checks import interval
-from jaxrc._core.errors import InputError
-from jaxrc._core.pytree import is_traced, pytree, static
+from jaxrc._core.errors import NoProofError
+from jaxrc._core.pytree import pytree, static
 from jaxrc._core.results import FROM_ABOVE
-from jaxrc._core.types import Scalar
+from jaxrc._core.tracing import is_traced, known, require
+from jaxrc._core.types import Array, Scalar
 from jaxrc._data.sample import Sample
 from jaxrc._data.scaling import working_dtype
 from jaxrc._lipschitz import Constants
-from jaxrc.classes._transforms.compose import Composed, compose
-from jaxrc.classes.base import FunctionClass, Modelled, Problem, ScoreRange, check_class
+from jaxrc.classes._search.loss_model import loss_witness
+from jaxrc.classes._transforms.compose import compose
+from jaxrc.classes.base import (
+    FunctionClass,
+    Modelled,
+    Problem,
+    ScoreRange,
+    Transform,
+    Weighted,
+    prepare,
+)
 from jaxrc.losses import Loss, as_loss
 
 _RANGE_SLACK = 1e-4  # computed ranges are rounded outward, which must not count as a violation
 
 
 def contract(
-    loss: Callable[..., Any], cls: FunctionClass, score_range: tuple[float, float] | None = None
+    loss: Callable[..., Array], cls: FunctionClass, score_range: tuple[float, float] | None = None
 ) -> "Contracted":
     """A bound on the complexity of `compose(loss, cls)`: that of {(L_i f(x_i))_i : f in `cls`}.
 
@@ -38,7 +47,6 @@ def contract(
         score_range: What the caller expects of the scores. A class that goes outside it is refused,
             or gives NaN under a trace. For a black box it replaces the sampled range.
     """
-    check_class(cls)
     loss = as_loss(loss)
     if score_range is not None:
         score_range = interval("score_range", score_range)
@@ -48,7 +56,7 @@ def contract(
 
 
 @pytree
-class Contracted(FunctionClass):
+class Contracted(Transform):
     """Stands for `loss` after `inner`: it has that range of values and a complexity no smaller."""
 
     loss: Loss
@@ -58,46 +66,47 @@ class Contracted(FunctionClass):
     def bind(self, sample: Sample) -> Problem:
         try:
             inner = self.inner.upper()
-        except InputError:
+        except NoProofError:
             inner = self.inner
-        problem = inner.bind(sample)
+        problem = prepare(inner, sample)
         scores, within = self._scores(problem)
-        classes = problem.outputs if self.loss.is_vector else None
-        earlier = self.inner.lower()
-        loss = self.loss.after(earlier.loss) if isinstance(earlier, Composed) else self.loss
+        classes = problem.values_each if self.loss.is_vector else None
+        loss = self.loss.after(earlier) if (earlier := self.inner.last_loss) else self.loss
         found = loss.constants(scores.lo, scores.hi, sample.y, classes=classes)
         dtype = working_dtype(sample.x.dtype)
-        largest = self._largest(found.constants, scores, within, dtype)
-        weights = (found.constants / (largest + (largest == 0))).astype(dtype)
+        largest = self._largest(found.constants, scores, dtype) * within
+        factors = (found.constants / (largest + (largest == 0))).astype(dtype)
         proved = found.evidence == "proved" and scores.evidence != "sampled"
         return dataclasses.replace(
             problem,
+            solver=Weighted(problem.solver, jnp.asarray(factors)),
             unit=problem.unit * largest * (2**0.5 if classes else 1),
             scores=lambda: ScoreRange(found.lo, found.hi, "proved" if proved else "sampled"),
             kind="upper" if proved and problem.kind in FROM_ABOVE else "heuristic",
-            weights=weights if problem.weights is None else weights * problem.weights,
+            pooled=problem.pooled or self.loss.is_vector,
             details=problem.details | _figures(scores, found, largest),
             notes=(*problem.notes, *self._evidence(problem, scores, found)),
         )
 
-    def _scores(self, problem: Problem) -> tuple[ScoreRange, Any]:
-        """The range to prove constants on, and whether it keeps to the declared one."""
+    def _scores(self, problem: Problem) -> tuple[ScoreRange, Scalar]:
+        """The range to prove constants on, and 1 if it keeps to the declared one."""
         scores = problem.scores()
         if self.score_range is None:
-            return scores, True
+            return scores, 1.0
         lo, hi = self.score_range
         least, most = scores.lo.min(), scores.hi.max()
-        within = (least >= lo - _RANGE_SLACK * abs(lo)) & (most <= hi + _RANGE_SLACK * abs(hi))
-        if not is_traced(within) and not within:
-            raise InputError(
-                f"the class's scores range over [{least:.6g}, {most:.6g}], which goes outside the "
-                f"declared score_range [{lo:g}, {hi:g}]"
-            )
+        within = require(
+            (least >= lo - _RANGE_SLACK * abs(lo)) & (most <= hi + _RANGE_SLACK * abs(hi)),
+            lambda: (
+                f"the class's scores range over [{least:.6g}, {most:.6g}], which goes outside "
+                f"the declared score_range [{lo:g}, {hi:g}]"
+            ),
+        )
         if scores.evidence == "sampled":
             scores = scores._replace(lo=0 * scores.lo + lo, hi=0 * scores.hi + hi)
         return scores, within
 
-    def _largest(self, constants: Any, scores: ScoreRange, within: Any, dtype: np.dtype) -> Scalar:
+    def _largest(self, constants: Array, scores: ScoreRange, dtype: np.dtype) -> Scalar:
         """The largest constant, if the solver can work with them all."""
         largest, widths = constants.max(), scores.hi - scores.lo
         # The solver's unit comes from the widest row, even if the loss is flat on that row.
@@ -105,11 +114,11 @@ class Contracted(FunctionClass):
             counted = (constants / (largest + (largest == 0)) * widths).max()
         lost = (counted > 0) & (counted < 1e7 * float(np.finfo(dtype).tiny) ** 0.5 * widths.max())
         if is_traced(largest):
-            return jnp.where(jnp.isfinite(constants).all() & within & ~lost, largest, jnp.nan)
+            return jnp.where(jnp.isfinite(constants).all() & ~lost, largest, jnp.nan)
         if not np.isfinite(largest):
-            raise InputError(f"the slope of {self.loss.name} overflows on the class's scores")
+            raise NoProofError(f"the slope of {self.loss.name} overflows on the class's scores")
         if lost:
-            raise InputError(
+            raise NoProofError(
                 f"row {int(widths.argmax())} has scores so much larger than the rows on which "
                 f"{self.loss.name} varies that {dtype} would lose those; remove it or clip x"
             )
@@ -130,15 +139,19 @@ class Contracted(FunctionClass):
     def model(self, sample: Sample) -> Modelled:
         return self.lower().model(sample)
 
-    def wants_float64(self, rows: int) -> bool:
-        return self.inner.wants_float64(rows)
+    def witness(self, sample: Sample) -> list[str | Array]:
+        declared = [step.declared for step in self.loss.steps if step.declared is not None]
+        own = (f"{self.score_range} {declared}", loss_witness(self.loss, sample.y))
+        return [*super().witness(sample), *own]
 
-    def take(self, x: Any, rows: Any) -> Any:
-        return self.inner.take(x, rows)
+    @property
+    def last_loss(self) -> Loss:
+        earlier = self.inner.last_loss
+        return earlier.then(self.loss) if earlier else self.loss
 
 
 def _figures(scores: ScoreRange, found: Constants, largest: Scalar) -> dict[str, Scalar]:
     figures = {"score_min": scores.lo.min(), "score_max": scores.hi.max(), "lipschitz": largest}
     if found.check is not None:
         figures["lipschitz_sampled"] = found.check.sampled
-    return jax.tree.map(lambda figure: figure if is_traced(figure) else float(figure), figures)
+    return jax.tree.map(known, figures)

@@ -1,16 +1,17 @@
 """The absolute-value convention, as a class."""
 
 import dataclasses
-from typing import Any
+import functools
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
+from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Words
 from jaxrc._core.numerics import common_unit, norm
-from jaxrc._core.pytree import is_traced, pytree
-from jaxrc._core.types import Scalar
+from jaxrc._core.pytree import pytree
+from jaxrc._core.tracing import arrays_for, known
+from jaxrc._core.types import Array, Scalar
 from jaxrc._data.sample import Sample
 from jaxrc._signs import Signs
 from jaxrc.classes._search.models import either_sign
@@ -21,43 +22,54 @@ from jaxrc.classes.base import (
     ScoreRange,
     Solver,
     Suprema,
-    check_class,
+    Transform,
+    Wrapper,
+    prepare,
 )
+
+MAX_VALUES = 2**32
 
 
 def symmetrize(cls: FunctionClass) -> FunctionClass:
     """F ∪ −F, whose complexity is E sup_f |(1/n) Σ σ_i f(x_i)|."""
-    check_class(cls)
     return cls if isinstance(cls, Symmetrized) else Symmetrized(cls)
 
 
 @pytree
-class Symmetrized(FunctionClass):
+class Symmetrized(Transform):
     """`inner` together with its negatives."""
 
     inner: FunctionClass
+    symmetric = True
 
     def bind(self, sample: Sample) -> Problem:
         if self.inner.symmetric:
-            return self.inner.bind(sample)
-        problem = self.inner.bind(dataclasses.replace(sample, centre=False))
+            return prepare(self.inner, sample)
+        problem = prepare(self.inner, dataclasses.replace(sample, centre=False))
 
+        @functools.cache
         def scores() -> ScoreRange:
             lo, hi, evidence = problem.scores()
-            reach = (jnp if is_traced(lo, hi) else np).maximum(-lo, hi)
+            reach = arrays_for(lo, hi).maximum(-lo, hi)
             return ScoreRange(-reach, reach, evidence)
 
         if problem.kind != "upper" and self.inner.lower() is self.inner:
             return dataclasses.replace(problem, solver=_LargerSide(problem.solver), scores=scores)
         # These suprema bound those of F only on average, so the larger side would prove nothing.
-        found = scores()
-        reach = found.hi * problem.outputs**0.5
-        unit, share, _ = common_unit(problem.unit, reach.max())
-        solver = _Widened(problem.solver, problem.weights, share, jnp.asarray(reach / unit))
-        kind = "heuristic" if found.evidence == "sampled" else problem.kind
-        return dataclasses.replace(
-            problem, solver=solver, unit=unit, scores=lambda: found, kind=kind, weights=None
-        )
+        reach = scores().hi * problem.outputs**0.5
+        unit, share, _ = common_unit(problem.unit, known(reach.max()))
+        solver = _Widened(problem.solver, share, jnp.asarray(reach / unit))
+        kind = "heuristic" if scores().evidence == "sampled" else problem.kind
+        return dataclasses.replace(problem, solver=solver, unit=unit, scores=scores, kind=kind)
+
+    @property
+    def two_values(self) -> tuple[float, float] | None:
+        values = self.inner.two_values
+        return values if values and values[0] == -values[1] else None
+
+    @property
+    def tabulated(self) -> bool:
+        return self.inner.tabulated
 
     def upper(self) -> FunctionClass:
         upper = self.inner.upper()
@@ -71,19 +83,16 @@ class Symmetrized(FunctionClass):
         shown = self.inner.model(sample)
         return shown._replace(model=either_sign(shown.model))
 
-    @property
-    def symmetric(self) -> bool:
-        return True
-
-    def wants_float64(self, rows: int) -> bool:
-        return self.inner.wants_float64(rows)
-
-    def take(self, x: Any, rows: Any) -> Any:
-        return self.inner.take(x, rows)
+    def values(self, sample: Sample, vector: bool = False) -> Array:
+        values = self.inner.values(sample, vector)
+        if 2 * values.size > MAX_VALUES:
+            raise InputError(f"a loss of a symmetrised table is limited to {MAX_VALUES:,} values")
+        xp = arrays_for(values)
+        return xp.concatenate([values, -1.0 * xp.asarray(values)], 1)
 
 
 @pytree
-class _LargerSide(Solver):
+class _LargerSide(Wrapper):
     inner: Solver
 
     def solve(self, signs: Signs, key: Words) -> Suprema:
@@ -91,48 +100,32 @@ class _LargerSide(Solver):
         larger = jnp.maximum(found.plus, found.minus)
         return found._replace(plus=larger, minus=larger)
 
-    def batch(self, size: int) -> int:
-        return self.inner.batch(size)
-
-    def bounds(self, weights: Any, symmetrized: bool = False) -> dict[str, Scalar]:
-        return self.inner.bounds(weights, symmetrized=True)
-
-    def seconds(self, size: int) -> float:
-        return self.inner.seconds(size)
-
-    @property
-    def on_host(self) -> bool:
-        return self.inner.on_host
+    def bounds(self, factors: Array | None, symmetrized: bool = False) -> dict[str, Scalar]:
+        return self.inner.bounds(factors, symmetrized=True)
 
 
 @pytree
-class _Widened(_LargerSide):
+class _Widened(Wrapper):
     """R(F ∪ −F) ≤ R(F) + √(Σ m_i²) / n, where m_i = `reach` is √outputs times a bound on |f(x_i)|.
 
-    docs/networks.md has the proof. `weights` are those that `inner` needs on its signs.
+    docs/networks.md has the proof, which needs only symmetric multipliers of variance 1.
     """
 
-    weights: Any
+    inner: Solver
     share: Scalar
     reach: jax.Array
 
     def solve(self, signs: Signs, key: Words) -> Suprema:
-        weighted = dataclasses.replace(signs, weights=self._both(signs.weights))
-        found = self.inner.solve(weighted, key)
-        value = self.share * (found.plus + found.minus) / 2 + self._margin(signs.weights)
+        found = self.inner.solve(signs, key)
+        value = self.share * (found.plus + found.minus) / 2 + self._margin(signs.factors)
         control, covariate = jax.tree.map(
             lambda v: self.share * v, (found.control, found.covariate)
         )
         return Suprema(value, value, control, found.details, covariate)
 
-    def bounds(self, weights: Any, symmetrized: bool = False) -> dict[str, Scalar]:
-        found = self.inner.bounds(self._both(weights))
-        return {name: self.share * value + self._margin(weights) for name, value in found.items()}
+    def bounds(self, factors: Array | None, symmetrized: bool = False) -> dict[str, Scalar]:
+        found = self.inner.bounds(factors)
+        return {name: self.share * value + self._margin(factors) for name, value in found.items()}
 
-    def _both(self, weights: Any) -> Any:
-        if weights is None or self.weights is None:
-            return self.weights if weights is None else weights
-        return weights * self.weights
-
-    def _margin(self, weights: Any) -> jax.Array:
-        return norm(self.reach if weights is None else self.reach * weights, 2)
+    def _margin(self, factors: Array | None) -> jax.Array:
+        return norm(self.reach if factors is None else self.reach * factors, 2)

@@ -7,6 +7,8 @@ from scipy.spatial.distance import cdist
 
 import jaxrc
 from jaxrc import Finite, Kernel, Linear, symmetrize
+from jaxrc._engine.bind import bind
+from jaxrc._engine.job import Job
 from jaxrc.sets import Box, Simplex
 from tests.oracles import all_signs, assert_covers, enumerated, normal
 
@@ -74,16 +76,14 @@ def test_single_suprema_ranges_and_closed_forms(cls, supremum):
     bounds = jaxrc.bounds.closed_forms(cls, X)
     assert expected.mean() <= min(bounds.values()) < 5 * expected.mean()
     # The supremum for the weight 1 on one example is that example's greatest score.
-    scores = jaxrc._engine.bind.bind(cls, X, None, key=0).score_range()
+    scores = bind(cls, X, None, key=0).score_range()
     np.testing.assert_allclose(scores.hi, supremum(np.eye(len(X)), X), rtol=1e-9)
     np.testing.assert_allclose(-scores.lo, supremum(-np.eye(len(X)), X), rtol=1e-9)
 
 
 def spelled_mean(cls, x, supremum, **options):
     """The plain estimate, and the same from the very signs that it used."""
-    job = jaxrc._engine.job.Job.of(
-        jaxrc._engine.bind.bind(cls, x, None, key=3), control=False, **options
-    )
+    job = Job.of(bind(cls, x, None, key=3), control=False, **options)
     signs = job.sampler.plan.signs(job.sampler.key, 0, job.blocks).spell()
     signs = np.asarray(signs, np.float64).reshape(-1, len(x))
     return job.run().value, (supremum(signs, x) + supremum(-signs, x)).mean() / 2 / len(x)

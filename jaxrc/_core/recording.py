@@ -1,0 +1,121 @@
+"""A user's function, known by what it computes.
+
+`jit` knows a function by its address. It would compile a fresh copy again, and keep an old value of
+whatever a function reads. So each call records the function anew, and only the recording is run.
+"""
+
+import contextlib
+import dataclasses
+import hashlib
+import itertools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
+
+from jaxrc._core.jaxprs import walk
+from jaxrc._core.pytree import pytree, static
+from jaxrc._core.types import Array, PyTree
+
+
+@dataclasses.dataclass(frozen=True)
+class Code:
+    """A jaxpr of the constants and then the arguments. Two are equal if they compute the same."""
+
+    digest: bytes
+    tree: jax.tree_util.PyTreeDef
+    jaxpr: Jaxpr = dataclasses.field(compare=False, repr=False)
+    shapes: PyTree = dataclasses.field(compare=False, repr=False)
+
+
+@pytree
+class Recording:
+    """A function as a pytree. The arrays that it read are leaves, so new ones do not recompile."""
+
+    constants: list[Array]
+    code: Code = static()
+
+    def __call__(self, *arguments: PyTree) -> PyTree:
+        """The function's value, for arguments of the shapes and dtypes that it was recorded on."""
+        found = jax.core.eval_jaxpr(self.code.jaxpr, (), *jax.tree.leaves((self, arguments)))
+        return jax.tree.unflatten(self.code.tree, found)
+
+    def differs(self, found: Array, expected: Array) -> jax.Array:
+        """Where two ways to evaluate the function differ by more than its rounding can explain."""
+        dtypes = {
+            getattr(var.aval, "dtype", bool)
+            for eqn in _equations(self.code.jaxpr)
+            for var in eqn.outvars
+        }
+        floats = [dtype for dtype in dtypes if jnp.issubdtype(dtype, jnp.floating)]
+        share = max([1e-3, *(16 * float(jnp.finfo(dtype).eps) for dtype in floats)])
+        peak = jnp.nan_to_num(jnp.abs(expected), posinf=0).max()
+        return ~jnp.isclose(found, expected, 0, share * peak, equal_nan=True)
+
+
+def record(function: Callable[..., PyTree], *arguments: PyTree, slopes: bool = True) -> Recording:
+    """Trace `function` on arguments like these, with products at full precision.
+
+    If its `slopes` matter, a derivative that it defines for itself is part of what it computes.
+    """
+
+    def spelled(constants: list[Array], leaves: list[Array]) -> list[Array]:
+        return jax.core.eval_jaxpr(closed.jaxpr, constants, *leaves)
+
+    with jax.default_matmul_precision("highest"):
+        # A fresh function, since JAX would remember the trace of one that it has seen.
+        trace = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)
+        closed, shapes = trace(*arguments)
+        constants, leaves = list(closed.consts), jax.tree.leaves(arguments)
+        jaxpr = (jax.make_jaxpr(spelled)(constants, leaves) if constants else closed).jaxpr
+        digest = _digest(jaxpr)
+        if slopes and any(eqn.primitive.name.startswith("custom_") for eqn in _equations(jaxpr)):
+            with contextlib.suppress(NotImplementedError, ValueError):  # it has no derivative
+                digest += _digest(_pullback(jaxpr))
+    return Recording(constants, Code(digest, jax.tree.structure(shapes), jaxpr, shapes))
+
+
+def _digest(program: Jaxpr | ClosedJaxpr) -> bytes:
+    digest, names = hashlib.sha256(), itertools.count()
+
+    def add(value: object) -> int:
+        if isinstance(value, Jaxpr | ClosedJaxpr):
+            digest.update(_digest(value))
+        elif isinstance(value, tuple | list):
+            digest.update(f"{type(value).__name__} {list(map(add, value))}".encode())
+        elif hasattr(value, "__array__") and not isinstance(value, type):
+            keyed = jax.dtypes.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key)
+            array = np.asarray(jax.random.key_data(value) if keyed else value)  # type: ignore[arg-type]
+            digest.update(f"{array.shape} {array.dtype}".encode() + array.tobytes())
+        else:  # an opaque function, such as a callback, shows its address
+            digest.update(f"{value!r};".encode())
+        return next(names)
+
+    def equation(eqn: JaxprEqn, operands: list[int]) -> list[int]:
+        digest.update(f"{eqn.primitive.name} {operands} {list(eqn.params)}".encode())
+        add(tuple(eqn.params.values()))
+        return [next(names) for _ in eqn.outvars]
+
+    jaxpr = getattr(program, "jaxpr", program)
+    inputs = [*jaxpr.constvars, *jaxpr.invars][len(getattr(program, "consts", ())) :]
+    add(str(walk(program, [add(var.aval) for var in inputs], equation, add)))
+    return digest.digest()
+
+
+def _equations(jaxpr: Jaxpr) -> list[JaxprEqn]:
+    inner = (each for eqn in jaxpr.eqns for each in jaxprs_in_params(eqn.params))
+    return [*jaxpr.eqns, *itertools.chain.from_iterable(map(_equations, inner))]
+
+
+def _pullback(jaxpr: Jaxpr) -> ClosedJaxpr:
+    def floats(*inputs: Array) -> list[Array]:
+        found = jax.core.eval_jaxpr(jaxpr, (), *inputs)
+        return [each for each in found if jnp.issubdtype(jnp.result_type(each), jnp.floating)]
+
+    def pull(*inputs: Array) -> PyTree:
+        found, back = jax.vjp(floats, *inputs)
+        return back(found)
+
+    return jax.make_jaxpr(pull)(*(var.aval for var in jaxpr.invars))

@@ -1,0 +1,63 @@
+"""One way to write code for values that are known and for values that JAX is tracing."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrc._core.errors import InputError
+from jaxrc._core.types import Array, PyTree, Scalar
+
+T = TypeVar("T")
+
+
+def is_traced(*trees: PyTree) -> bool:
+    """Whether any leaf is a JAX tracer, and so has no value to check yet."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def is_staging() -> bool:
+    """Whether JAX is recording operations, as under `jit`, even those on concrete values."""
+    return is_traced(_probe())
+
+
+@jax.jit
+def _probe() -> bool:
+    return False
+
+
+def arrays_for(*trees: PyTree) -> ModuleType:
+    """NumPy, which keeps float64's range, or `jax.numpy` if anything is traced."""
+    return jnp if is_traced(trees) else np
+
+
+def known(value: Array | Scalar) -> Scalar:
+    """A scalar as a Python float, unless it is traced."""
+    return value if isinstance(value, jax.core.Tracer) else float(value)
+
+
+def magnitude(value: T) -> T:
+    """`abs`, which a type checker cannot follow through a value that may be traced."""
+    return abs(value)  # type: ignore[arg-type]
+
+
+def held(value: T) -> T:
+    """`value` without a gradient. One that is not traced keeps its type and its digits."""
+    return jax.lax.stop_gradient(value) if is_traced(value) else value
+
+
+def require(holds: bool | np.bool_ | Array, fault: str | Callable[[], str]) -> Scalar:
+    """A factor of 1 if `holds`. If not, refuse; a trace cannot, so there the factor is NaN."""
+    if is_traced(holds):
+        return jnp.where(holds, 1.0, jnp.nan)
+    if not holds:
+        raise InputError(fault if isinstance(fault, str) else fault())
+    return 1.0
+
+
+def in_units(values: Array, unit: Scalar) -> Array:
+    """`values` × `unit`, in float64 on the host unless either is traced."""
+    return values * unit if is_traced(values, unit) else np.asarray(values, np.float64) * unit

@@ -1,0 +1,88 @@
+"""What ties a checkpoint, or a group of processes, to one job."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterable, Iterator
+from typing import TypeAlias
+
+import numpy as np
+
+from jaxrc._core.types import Array, ArrayLike
+from jaxrc._data.matrix import Source
+from jaxrc._data.stream import Stream
+from jaxrc._engine.job import Job
+from jaxrc.classes.base import FunctionClass
+
+Witness: TypeAlias = list[str | list[float]]
+
+_ROUNDING = 2e-5  # of a group's largest value: what another device or release may change
+
+
+@dataclasses.dataclass(frozen=True)
+class Identity:
+    """Digests of the data and the signs, and the class's witness.
+
+    None depends on how the rows are stored, how suprema are searched for or variance is reduced.
+    """
+
+    cls: FunctionClass
+    digests: dict[str, str]
+    witness: Witness
+
+    @classmethod
+    def of(cls, functions: FunctionClass, job: Job, mask: ArrayLike | None) -> "Identity":
+        """Takes a pass over the data, and up to one more for the witness."""
+        sample, plan = job.binding.sample, job.plan
+        labels = (sample.y, None if mask is None else np.asarray(mask, bool))
+        digests = {
+            "data": digest(_rows(sample.x), ["2"], *map(numbers, labels)),
+            "key": digest(numbers(sample.key)),
+            "signs or block size": f"{plan.scheme} {plan.size}",
+            "block_rows": str(plan.group_rows),
+        }
+        with job.binding.precision():
+            witness = [
+                part
+                if isinstance(part, str)
+                else np.nan_to_num(part, posinf=0, neginf=0).ravel().tolist()
+                for part in functions.witness(sample)
+            ]
+        return cls(functions, digests, witness)
+
+    def differences(self, digests: dict[str, str], witness: Witness) -> list[str]:
+        """The names of what another job has different."""
+        found = [name for name, own in self.digests.items() if digests.get(name) != own]
+        alike = len(witness) == len(self.witness) and all(map(_agree, witness, self.witness))
+        return found if alike or "data" in found else [*found, "class or function"]
+
+
+def _agree(a: str | list[float], b: str | list[float]) -> bool:
+    if isinstance(a, str) or isinstance(b, str) or len(a) != len(b):
+        return a == b
+    return np.allclose(a, b, 0, _ROUNDING * np.abs(a).max())
+
+
+def digest(*streams: Iterable[str | bytes | np.ndarray]) -> str:
+    """SHA-256 of some lines of text and pieces of data."""
+    found = hashlib.sha256()
+    for stream in streams:
+        for piece in stream:
+            found.update(f"{piece}\n".encode() if isinstance(piece, str) else piece)  # type: ignore[arg-type]
+    return found.hexdigest()
+
+
+def numbers(value: ArrayLike | None) -> list[str | bytes]:
+    """An array's shape and values, whatever its dtype."""
+    return (
+        ["None"]
+        if value is None
+        else [str(np.shape(value)), np.asarray(value, np.float64).tobytes()]
+    )
+
+
+def _rows(x: Array | Source) -> Iterator[str | np.ndarray]:
+    """The same bytes for the same dense table, however it is stored or chunked."""
+    yield f"{x.shape} {x.dtype}"
+    rows = x if isinstance(x, Source) else Stream.of_array(np.asarray(x).reshape(len(x), -1))
+    for piece in rows.contents():
+        yield np.ascontiguousarray(piece).view(np.uint8)
