@@ -88,10 +88,10 @@ def _parts(x: Array, rate: Scalar) -> tuple[list[DeviceMatrix], Scalar]:
         width = math.inf if is_traced(rate) or not rate else 1 / float(rate)
         with np.errstate(over="ignore"):
             near = np.ptp(exact, 0).max() < _NEAR * width < math.inf
-            x = np.float64(exact - exact[0]) if near else _closed_up(exact, _APART * width)
+            x = (exact - exact[0]).astype(float) if near else _closed_up(exact, _APART * width)
         if not near:
-            unit = unit_for(host_peak(x))
-            rest = x - unit * (x / unit).astype(working_dtype(x.dtype)).astype(np.float64)
+            size = unit_for(host_peak(x))
+            rest = x - size * (x / size).astype(working_dtype(x.dtype)).astype(float)
     elif x.dtype.kind in "iu" and is_wide(x.dtype):
         x, rest = x - x % 2048, x % 2048
     first, unit = load(x)
