@@ -10,7 +10,7 @@ from jaxrc._core.errors import InputError
 from jaxrc._core.results import rounded_up
 from jaxrc.cli import inputs
 from jaxrc.cli.output import Outcome, table
-from jaxrc.cli.schema import Certifying, Common, Confidence, Functions
+from jaxrc.cli.schema import CLASSES, DEFAULT_CLASS, Certifying, Common, Confidence, Functions
 from jaxrc.cli.settings import Settings
 
 _SHOWN = 10
@@ -30,8 +30,8 @@ def run(settings: Settings) -> Outcome:
             "give --range LO HI: the least and greatest loss on the whole population, which cannot "
             "be read off a sample"
         )
-    family = inputs.family(chosen)
-    is_table = family == "finite" and not (chosen.loss or chosen.symmetrize)
+    columns = inputs.family(chosen) is CLASSES[DEFAULT_CLASS]  # they may be losses already
+    is_table = columns and not (chosen.loss or chosen.symmetrize)
     if is_table and own.two_sided:
         raise InputError(
             "--two-sided is for a class with --loss; a table gets upper bounds on risks"
@@ -41,7 +41,7 @@ def run(settings: Settings) -> Outcome:
     options |= {"key": settings[Common].seed, "loss_range": own.range, "inequality": own.inequality}
     if is_table:
         return _models(jaxrc.certify_models(data.x, loss_type=own.loss_type, **options), data)
-    if family != "model" and not chosen.loss and family != "finite":
+    if not (columns or chosen.model or chosen.loss):
         raise InputError("a certificate needs a bounded loss: give one such as --loss ramp")
     cls = inputs.make_class(settings, data, jaxrc.compose)
     found = jaxrc.certify(cls, data.x, data.y, two_sided=own.two_sided, **options)

@@ -28,7 +28,7 @@ def run(settings: Settings) -> Outcome:
         raise InputError("--picture loss needs --loss")
     if own.distributed:
         cluster.join()
-    data = inputs.read(settings, streams=family in ("finite", "linear"))
+    data = inputs.read(settings, streams=family.streams)
     cls = inputs.make_class(settings, data)
     problem: tuple[Any, Any, Any] = (cls, data.x, data.y)
     draws = msgspec.structs.asdict(settings[Draws])

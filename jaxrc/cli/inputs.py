@@ -12,19 +12,13 @@ import msgspec
 import jaxrc
 from jaxrc._core.errors import InputError
 from jaxrc.classes.base import FunctionClass, check_class
-from jaxrc.cli.schema import Functions, Input
+from jaxrc.cli.schema import CLASSES, DEFAULT_CLASS, Family, Functions, Input
 from jaxrc.cli.settings import Settings
 from jaxrc.tables import TableOptions
 from jaxrc.tables.read import read_table, stream_table, table_format
 
 _STREAM_BYTES = 2**28
-_APPLIES = {
-    "finite": (),
-    "linear": ("radius", "norm", "box", "intercept", "outputs"),
-    "kernel": ("radius", "kernel", "gamma", "degree", "coef0"),
-    "mlp": ("radius", "norm", "hidden", "activation", "bias", "outputs"),
-    "model": ("model",),
-}
+_FAMILIES = CLASSES | {"model": Family("", "model")}
 
 
 class Data(NamedTuple):
@@ -60,14 +54,16 @@ def read(settings: Settings, streams: bool = False) -> Data:
     return Data(table.values, table.labels, table.names, table.summary)
 
 
-def family(chosen: Functions) -> str:
+def family(chosen: Functions) -> Family:
     """Which kind of class the settings name. Refuses settings that it would ignore."""
-    name = chosen.cls or ("model" if chosen.model else "finite")
-    for key, value in msgspec.structs.asdict(chosen).items():
-        if value is not None and key not in ("cls", "loss", "symmetrize", *_APPLIES[name]):
-            owners = " or ".join(owner for owner, keys in _APPLIES.items() if key in keys)
-            raise InputError(f"--{key} does not apply to the {name} class; it is for {owners}")
-    return name
+    name = _name(chosen)
+    for key in _given(chosen):
+        owners = [owner for owner, each in _FAMILIES.items() if key in each.flags.split()]
+        if owners and name not in owners:
+            raise InputError(
+                f"--{key} does not apply to the {name} class; it is for {' or '.join(owners)}"
+            )
+    return _FAMILIES[name]
 
 
 def make_loss(settings: Settings) -> Any:
@@ -94,26 +90,21 @@ def make_loss(settings: Settings) -> Any:
 def make_scores(settings: Settings, data: Data) -> FunctionClass:
     """The class, before any loss."""
     chosen, loss = settings[Functions], make_loss(settings)
-    name = family(chosen)
-    given = {
-        key: getattr(chosen, key) for key in _APPLIES[name] if getattr(chosen, key) is not None
-    }
-    given = {key: _single(value) if key != "hidden" else value for key, value in given.items()}
+    make, flags, _ = family(chosen)
+    given = {key: value for key, value in _given(chosen).items() if key in flags.split()}
     if loss is not None and data.y is None:
         try:
             loss.check_labels(None)
         except InputError:
             raise InputError(f"the loss {loss.name} needs labels: give --label COLUMN") from None
-    if loss is not None and loss.is_vector and "outputs" in _APPLIES[name]:
+    if loss is not None and loss.is_vector and "outputs" in flags.split():
         given.setdefault("outputs", max(2, int(data.y.max()) + 1))
-    if name == "model":
-        make = _resolve(given["model"], settings)
-        cls = make(*[data.x.shape[1]][: len(inspect.signature(make).parameters)])
-        check_class(cls)
-        return cls
-    if name == "linear":
-        return _linear(**given)
-    return {"finite": jaxrc.Finite, "kernel": jaxrc.Kernel, "mlp": jaxrc.MLP}[name](**given)
+    if chosen.model is None:
+        return pkgutil.resolve_name(make)(**given)
+    model = _resolve(chosen.model, settings)
+    cls = model(*[data.x.shape[1]][: len(inspect.signature(model).parameters)])
+    check_class(cls)
+    return cls
 
 
 def make_class(settings: Settings, data: Data, transform: Any = None) -> FunctionClass:
@@ -127,20 +118,27 @@ def make_class(settings: Settings, data: Data, transform: Any = None) -> Functio
 def describe(settings: Settings) -> str:
     """The class, in the words of its settings."""
     chosen = settings[Functions]
-    given = {key: value for key, value in msgspec.to_builtins(chosen).items() if value is not None}
-    words = [
-        f"{key} {_single(value)}"
-        for key, value in given.items()
-        if key not in ("class", "symmetrize")
-    ]
-    return ", ".join([family(chosen), *words, *["symmetrised"] * chosen.symmetrize])
+    words = [f"{key} {value}" for key, value in _given(chosen).items()]
+    return ", ".join([_name(chosen), *words, *["symmetrised"] * chosen.symmetrize])
 
 
-def _single(value: Any) -> Any:
-    return value[0] if isinstance(value, list) and len(value) == 1 else value
+def _name(chosen: Functions) -> str:
+    return chosen.cls or (DEFAULT_CLASS if chosen.model is None else "model")
 
 
-def _linear(norm: Any = None, box: Any = None, **given: Any) -> FunctionClass:
+def _given(chosen: Functions) -> dict[str, object]:
+    """The class's own settings. A list of one stands for its item."""
+    return {
+        key: value[0] if isinstance(value, list) and len(value) == 1 else value
+        for key, value in msgspec.structs.asdict(chosen).items()
+        if value is not None and key not in ("cls", "symmetrize")
+    }
+
+
+def linear(
+    norm: float | str | None = None, box: tuple[float, float] | None = None, **given: Any
+) -> FunctionClass:
+    """`Linear`, with the sets of weights that --box and --norm simplex name."""
     if box is not None:
         return jaxrc.Linear(norm=norm, weights=jaxrc.sets.Box(*box), **given)
     if norm == "simplex":

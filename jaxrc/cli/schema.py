@@ -1,12 +1,29 @@
 """Every setting, once. A field is both a flag (`--foo-bar`) and a key of a config (`foo_bar`)."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta
 
 from jaxrc.bench.suite import Suite
 from jaxrc.tables.options import TableOptions
+
+
+class Family(NamedTuple):
+    """A class that the command line can name."""
+
+    make: str  # module:function, called with those of its `flags` that were given
+    flags: str = ""  # fields of `Functions`
+    streams: bool = False  # whether it can work on a table that stays on disk
+
+
+DEFAULT_CLASS = "finite"
+CLASSES = {
+    DEFAULT_CLASS: Family("jaxrc:Finite", streams=True),
+    "linear": Family("jaxrc.cli.inputs:linear", "radius norm box intercept outputs", streams=True),
+    "kernel": Family("jaxrc:Kernel", "radius kernel gamma degree coef0"),
+    "mlp": Family("jaxrc:MLP", "radius norm hidden activation bias outputs"),
+}
 
 
 class Group(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -37,7 +54,7 @@ class Functions(Group, frozen=True, kw_only=True):
     """function class"""
 
     cls: Annotated[
-        Literal["finite", "linear", "kernel", "mlp"] | None,
+        Literal[*CLASSES] | None,  # type: ignore[valid-type]
         Meta(description="The default is finite: each column holds one function's values."),
     ] = msgspec.field(name="class", default=None)
     model: Annotated[
