@@ -10,14 +10,14 @@ import numpy as np
 from jaxrc._core.errors import InputError
 from jaxrc.tables import _duck, _limits
 from jaxrc.tables._cells import parse
-from jaxrc.tables._source import Source
+from jaxrc.tables._raw import RawTable
 from jaxrc.tables._words import END, flag, listing, quote
 
 _NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|BOOLEAN|DECIMAL\(.*\)")
 _QUERY_COLUMNS = 25_000  # DuckDB takes 25 kB for each column of a query
 
 
-def parquet_source(path: str, chunk_cells: int) -> Source:
+def raw_parquet(path: str, chunk_cells: int) -> RawTable:
     """The table in a Parquet file, in chunks of about `chunk_cells` cells."""
     _check_footer(path)
     with _duck.connect(path) as (connection, pattern):
@@ -80,7 +80,7 @@ def parquet_source(path: str, chunk_cells: int) -> Source:
                 for column, kind in zip(columns, kinds, strict=True)
             ]
 
-    return Source(len(names), height, [name.strip() for name in names], chunks, index=index)
+    return RawTable(len(names), height, [name.strip() for name in names], chunks, index=index)
 
 
 def _check_footer(path: str) -> None:

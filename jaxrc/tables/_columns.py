@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxrc._core.errors import InputError
 from jaxrc.tables._cells import is_date, is_number
-from jaxrc.tables._source import Source
+from jaxrc.tables._raw import RawTable
 from jaxrc.tables._words import END, count, listing, quote, span
 from jaxrc.tables.options import TableOptions
 
@@ -30,33 +30,33 @@ class Roles:
     data: list[int]
 
 
-def assign_roles(source: Source, sample: list[np.ndarray], options: TableOptions) -> Roles:
+def assign_roles(raw: RawTable, sample: list[np.ndarray], options: TableOptions) -> Roles:
     """The roles of the columns, from the options and a sample of leading rows."""
     label = None
     if options.label is not None:
-        label, *others = _find(source, [options.label], "label")
+        label, *others = _find(raw, [options.label], "label")
         if others:
             raise InputError(f"--label takes one column, and {quote(options.label)} is several.")
-    chosen = _find(source, options.columns or [], "columns")
-    taken = {label, *_find(source, options.drop_columns or [], "drop-columns")}
+    chosen = _find(raw, options.columns or [], "columns")
+    taken = {label, *_find(raw, options.drop_columns or [], "drop-columns")}
     spoken_for = taken.union(chosen)
-    index = [j for j in source.index if j not in spoken_for]
+    index = [j for j in raw.index if j not in spoken_for]
     taken.update(index)
-    if source.labelled or options.first_column == "labels":
-        leading = [j for j in range(source.width) if j not in taken][:-1]
-        index += _leading_labels(source, sample, leading, chosen, options)
+    if raw.labelled or options.first_column == "labels":
+        leading = [j for j in range(raw.width) if j not in taken][:-1]
+        index += _leading_labels(raw, sample, leading, chosen, options)
     spoken_for.update(index)
     dated = [j for j, column in enumerate(sample) if all(map(is_date, map(show, column[:20])))]
     index = [j for j in dated if j not in spoken_for] + index
     taken.update(index)
-    data = [j for j in chosen or range(source.width) if j not in taken]
+    data = [j for j in chosen or range(raw.width) if j not in taken]
     if not data:
         raise InputError("No column is left for the data. See --columns and --first-column.")
     return Roles(index, label, data)
 
 
 def _leading_labels(
-    source: Source,
+    raw: RawTable,
     sample: list[np.ndarray],
     leading: list[int],
     chosen: list[int],
@@ -68,7 +68,7 @@ def _leading_labels(
     """
     roles: dict[int, str] = {}
     for j in leading:
-        roles[j] = _guess_role(source, j, sample) if source.labelled else "data"
+        roles[j] = _guess_role(raw, j, sample) if raw.labelled else "data"
         if roles[j] == "data" and (j > 0 or options.first_column != "labels"):
             break
     doubtful = [j for j, role in roles.items() if role == "either"]
@@ -83,9 +83,9 @@ def _leading_labels(
             values = ", ".join(quote(show(value)) for value in sample[j][:3])
             labels, data = "--first-column labels", "--first-column data"
             if j != target:
-                labels, data = source.drop_flag(j, options.drop_columns), f"--columns {j + 1}-"
+                labels, data = raw.drop_flag(j, options.drop_columns), f"--columns {j + 1}-"
             raise InputError(
-                f"The leading {source.describe(j)}, which runs {values}, ..., could label the rows "
+                f"The leading {raw.describe(j)}, which runs {values}, ..., could label the rows "
                 f"or be data. Pass {labels} if it labels them, or {data} if it is data."
             )
         if role == "data":
@@ -94,9 +94,9 @@ def _leading_labels(
     return index
 
 
-def _find(source: Source, specs: list[str], flag: str) -> list[int]:
+def _find(raw: RawTable, specs: list[str], flag: str) -> list[int]:
     """The columns meant by names or, failing that, by numbers and ranges."""
-    names, found, unseen = source.names or [], [], np.ones(source.width, bool)
+    names, found, unseen = raw.names or [], [], np.ones(raw.width, bool)
     places = defaultdict(list)
     for j, name in enumerate(names if specs else ()):
         places[name].append(j)
@@ -107,11 +107,11 @@ def _find(source: Source, specs: list[str], flag: str) -> list[int]:
         wanted = next((range(j, j + 1) for j in places[spec]), None)
         if wanted is None and re.fullmatch(r"\d+(-\d*)?", spec):
             wanted = span(spec, flag)
-        if wanted is None or wanted.start >= source.width or source.width < wanted.stop < END:
+        if wanted is None or wanted.start >= raw.width or raw.width < wanted.stop < END:
             known = f": {listing([quote(name) for name in names])}" if names else ", with no names"
             raise InputError(
                 f"--{flag} asks for column {quote(spec)}, "
-                f"but the table has {count(source.width, 'column')}{known}."
+                f"but the table has {count(raw.width, 'column')}{known}."
             )
         part = unseen[wanted.start : wanted.stop]
         found += (wanted.start + np.flatnonzero(part)).tolist()
@@ -120,12 +120,12 @@ def _find(source: Source, specs: list[str], flag: str) -> list[int]:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _guess_role(source: Source, j: int, sample: list[np.ndarray]) -> str:
+def _guess_role(raw: RawTable, j: int, sample: list[np.ndarray]) -> str:
     """Whether a leading column is "labels", "data" or "either"."""
     cells = sample[j].tolist()
     numbers = np.array([cell for cell in cells if is_number(cell)])
     words = [cell.strip() for cell in cells if isinstance(cell, str)]
-    if source.names and _INDEX_NAME.fullmatch(source.name(j)) and any(source.names[j + 1 :]):
+    if raw.names and _INDEX_NAME.fullmatch(raw.name(j)) and any(raw.names[j + 1 :]):
         measured = (numbers % 1).any() and (np.diff(numbers) < 0).any()
         return "either" if measured else "labels"
     if len(words) > len(numbers):
@@ -135,7 +135,7 @@ def _guess_role(source: Source, j: int, sample: list[np.ndarray]) -> str:
         return "data"
     steps = np.diff(numbers)
     ordered = max(np.mean(steps > 0), np.mean(steps < 0)) >= 0.9
-    name = _KEY_NAME.fullmatch(source.name(j))
+    name = _KEY_NAME.fullmatch(raw.name(j))
     if (numbers % 1).any():
         return "either" if name and ordered and len(numbers) >= 8 else "data"
     # In a table made of ranges, such as a multiplication table, every column is ordered.

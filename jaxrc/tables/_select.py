@@ -13,7 +13,7 @@ from jaxrc._core.text import printable
 from jaxrc.tables._cells import is_number, parse
 from jaxrc.tables._columns import Roles, assign_roles, check_tail, show, spelled
 from jaxrc.tables._missing import Census, matches
-from jaxrc.tables._source import Source
+from jaxrc.tables._raw import RawTable
 from jaxrc.tables._words import END, count, listing, quote, span
 from jaxrc.tables.options import TableOptions
 
@@ -57,18 +57,16 @@ def row_spans(options: TableOptions, height: int) -> list[range]:
 
 
 def select(
-    source: Source, options: TableOptions, dtype: np.dtype
+    raw: RawTable, options: TableOptions, dtype: np.dtype
 ) -> tuple[TableStream, Callable[[], np.ndarray | None]]:
     """Check the table in one pass, and say how to read its values and its row labels in others."""
-    sample = [
-        spelled(column[:1000].copy()) for column in next(_chosen_rows(source, options)).columns
-    ]
-    reader = _Reader(source, assign_roles(source, sample, options), options)
+    sample = [spelled(column[:1000].copy()) for column in next(_chosen_rows(raw, options)).columns]
+    reader = _Reader(raw, assign_roles(raw, sample, options), options)
     roles = reader.roles
     census = Census(len(roles.data))
     labels, complete = [], []
-    for chunk in _chosen_rows(source, options):
-        if roles.index and not options.rows and chunk.rows[-1] == source.height:
+    for chunk in _chosen_rows(raw, options):
+        if roles.index and not options.rows and chunk.rows[-1] == raw.height:
             for j in roles.index:
                 check_tail(sample[j], chunk.columns[j], chunk.rows)
         columns = reader.numbers(chunk, roles.data)
@@ -84,7 +82,7 @@ def select(
             labels.append(_Chunk(chunk.rows, [spelled(chunk.columns[roles.label])]))
     census.check(options)
 
-    notes = [f"rows labelled by {source.describe(j)}" for j in roles.index]
+    notes = [f"rows labelled by {raw.describe(j)}" for j in roles.index]
     keep = np.concatenate(complete) | (options.missing != "drop-rows")
     y = None
     if roles.label is not None:
@@ -92,10 +90,10 @@ def select(
         keep &= ~np.isnan(y)
         y = y[keep]
         notes.append(note)
-    notes += source.notes
+    notes += raw.notes
     if options.rows:
         notes.append(f"only rows {','.join(options.rows)}")
-    if left_out := source.width - len(roles.data) - len(roles.index) - (y is not None):
+    if left_out := raw.width - len(roles.data) - len(roles.index) - (y is not None):
         notes.append(f"left out {count(left_out, 'column')}")
     present = census.rows - census.missing
     needed = {"drop-columns": census.rows, "mean": 1}.get(options.missing, 0)
@@ -112,7 +110,7 @@ def select(
 
     def chunks() -> Iterator[np.ndarray]:
         start = 0
-        for chunk in _chosen_rows(source, options):
+        for chunk in _chosen_rows(raw, options):
             values = _stack(reader.numbers(chunk, data), dtype)
             kept, start = keep[start : start + len(values)], start + len(values)
             if fills:
@@ -123,10 +121,10 @@ def select(
     def row_labels() -> np.ndarray | None:
         if not roles.index:
             return None
-        parts = [chunk.columns[roles.index[-1]] for chunk in _chosen_rows(source, options)]
+        parts = [chunk.columns[roles.index[-1]] for chunk in _chosen_rows(raw, options)]
         return parts[0] if len(parts) == 1 and keep.all() else np.concatenate(parts)[keep]
 
-    names = tuple(source.names[j] for j in data) if source.names else None
+    names = tuple(raw.names[j] for j in data) if raw.names else None
     stream = TableStream(shape, names, chunks, y, summarise(shape, notes))
     return stream, row_labels
 
@@ -144,9 +142,9 @@ def _missing_notes(census: Census, options: TableOptions, rows: int, columns: in
     return notes
 
 
-def _chosen_rows(source: Source, options: TableOptions) -> Iterator[_Chunk]:
-    spans, start = row_spans(options, source.height), 0
-    for columns in source.chunks():
+def _chosen_rows(raw: RawTable, options: TableOptions) -> Iterator[_Chunk]:
+    spans, start = row_spans(options, raw.height), 0
+    for columns in raw.chunks():
         rows = range(start + 1, start + len(columns[0]) + 1)
         chosen = np.zeros(len(rows), bool)
         for each in spans:
@@ -178,16 +176,16 @@ def _stack(columns: list[np.ndarray], dtype: np.dtype) -> np.ndarray:
 class _Reader:
     """Turns columns into numbers, and says where they fail to be."""
 
-    source: Source
+    raw: RawTable
     roles: Roles
     options: TableOptions
 
     def drop_flag(self, j: int) -> str:
-        return self.source.drop_flag(j, self.options.drop_columns)
+        return self.raw.drop_flag(j, self.options.drop_columns)
 
     def place(self, chunk: _Chunk, i: int, j: int) -> str:
         labels = [quote(show(chunk.columns[k][i])) for k in self.roles.index[-1:]]
-        return f"row {chunk.rows[i]}{''.join(f' ({x})' for x in labels)}, {self.source.describe(j)}"
+        return f"row {chunk.rows[i]}{''.join(f' ({x})' for x in labels)}, {self.raw.describe(j)}"
 
     def first(self, chunk: _Chunk, columns: list[np.ndarray], test: np.ufunc) -> str:
         """The place of the first data cell that passes the test."""
@@ -220,9 +218,7 @@ class _Reader:
         elif 2 * len(words) > len(chunk.rows):
             remedy += ", or name it with --label if it holds y"
         elif not self.options.rows:
-            others = [f"1-{row - 1}"] * int(row > 1) + [f"{row + 1}-"] * int(
-                row < self.source.height
-            )
+            others = [f"1-{row - 1}"] * int(row > 1) + [f"{row + 1}-"] * int(row < self.raw.height)
             remedy += f", or the row with --rows {','.join(others)}, or correct the cell"
         return InputError(f"{quote(cell)} at {self.place(chunk, i, j)} is not a number. {remedy}.")
 
@@ -230,7 +226,7 @@ class _Reader:
         """y, with NaN where it is missing, and a note. Two classes in text become -1 and +1."""
         y = np.concatenate([part.columns[0] for part in parts])
         rows = np.concatenate([part.rows for part in parts])
-        where = self.source.describe(j)
+        where = self.raw.describe(j)
         note = f"y from {where}"
         if y.dtype == object:
             cells = [parse(cell) if isinstance(cell, str) else cell for cell in y]

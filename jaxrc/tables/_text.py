@@ -15,8 +15,8 @@ import numpy as np
 from jaxrc._core.errors import InputError
 from jaxrc.tables import _duck, _limits
 from jaxrc.tables._cells import MISSING, is_number, parse
-from jaxrc.tables._layout import Layout, Row, find_layout, split
-from jaxrc.tables._source import Source
+from jaxrc.tables._dialect import Dialect, Row, find_dialect, split
+from jaxrc.tables._raw import RawTable
 from jaxrc.tables._words import END, count, quote, span
 from jaxrc.tables.options import TableOptions
 
@@ -24,7 +24,7 @@ BULK_BYTES = 4 << 20  # a smaller file is read before DuckDB has started
 _BULK_COLUMNS = 10_000  # DuckDB's time grows with the square of the columns
 
 
-def text_source(path: str, zipped: bool, options: TableOptions) -> Source:
+def raw_text(path: str, zipped: bool, options: TableOptions) -> RawTable:
     """The table in a text file."""
     wanted = span(options.lines or "1-", "lines")
     last_row = max(span(text, "rows").stop for text in options.rows or ["1-"])
@@ -36,24 +36,24 @@ def text_source(path: str, zipped: bool, options: TableOptions) -> Source:
     with (gzip.open if zipped else open)(path, "rt", encoding=options.encoding) as file:
         lines = islice(_lines(file), wanted.start, wanted.stop)
         head = _head(lines)
-        layout = find_layout(head, wanted.start, options)
-        body = head[layout.start - 1 - wanted.start :]
+        dialect = find_dialect(head, wanted.start, options)
+        body = head[dialect.start - 1 - wanted.start :]
         columns, blank = None, 0
-        if size >= BULK_BYTES and len(layout.numeric) <= _BULK_COLUMNS and wanted.stop == END:
-            columns = _read_in_bulk(path, zipped, layout, body, options)
+        if size >= BULK_BYTES and len(dialect.numeric) <= _BULK_COLUMNS and wanted.stop == END:
+            columns = _read_in_bulk(path, zipped, dialect, body, options)
         if columns is None:
-            rows = split(chain(body, lines), layout.separator, layout.start - 1)
-            columns, blank = _read_rows(rows, layout, wanted.start + 1, last_row)
+            rows = split(chain(body, lines), dialect.separator, dialect.start - 1)
+            columns, blank = _read_rows(rows, dialect, wanted.start + 1, last_row)
 
-    if layout.names and not options.rows:
-        _check_repeated_names(layout.names, columns)
-    notes = list(layout.notes)
+    if dialect.names and not options.rows:
+        _check_repeated_names(dialect.names, columns)
+    notes = list(dialect.notes)
     if options.lines:
         notes.insert(0, f"lines {options.lines}")
     if blank:
         notes.append(f"skipped {count(blank, 'blank or comment line')}")
     # Margins and trailing separators leave columns with no name and nothing in them.
-    names = layout.names or [""] * len(columns)
+    names = dialect.names or [""] * len(columns)
     kept = [
         bool(name) or not (_is_empty(column[:1]).all() and _is_empty(column).all())
         for name, column in zip(names, columns, strict=True)
@@ -61,8 +61,12 @@ def text_source(path: str, zipped: bool, options: TableOptions) -> Source:
     if any(kept) and not all(kept):
         notes.append(f"skipped {count(kept.count(False), 'empty column')}")
         columns, names = list(compress(columns, kept)), list(compress(names, kept))
-    return Source(
-        len(columns), len(columns[0]), layout.names and names, lambda: iter([columns]), tuple(notes)
+    return RawTable(
+        len(columns),
+        len(columns[0]),
+        dialect.names and names,
+        lambda: iter([columns]),
+        tuple(notes),
     )
 
 
@@ -106,7 +110,7 @@ def _head(lines: Iterator[str]) -> list[str]:
 
 
 def _read_in_bulk(
-    path: str, zipped: bool, layout: Layout, body: list[str], options: TableOptions
+    path: str, zipped: bool, dialect: Dialect, body: list[str], options: TableOptions
 ) -> list[np.ndarray] | None:
     """The columns by DuckDB, or None if some row needs reading, or explaining, cell by cell."""
     if options.encoding not in ("utf-8", "utf-8-sig"):
@@ -114,16 +118,21 @@ def _read_in_bulk(
     query = """FROM read_csv(?, columns = ?, delim = ?, skip = ?, decimal_separator = ?,
         compression = ?, nullstr = ?, auto_detect = false, header = false, quote = '"',
         escape = '"', hive_partitioning = false)"""
-    first, _ = _read_rows(split(body, layout.separator, layout.start - 1), layout, 1, 1)
-    if any(isinstance(column[0], str) for column in compress(first, layout.numeric)):
+    first, _ = _read_rows(split(body, dialect.separator, dialect.start - 1), dialect, 1, 1)
+    if any(isinstance(column[0], str) for column in compress(first, dialect.numeric)):
         return None
     types = {f"c{j}": _sql_type(column[0]) for j, column in enumerate(first)}
-    dialect = [layout.separator, layout.start - 1, layout.mark or ".", "gzip" if zipped else "none"]
+    settings = [
+        dialect.separator,
+        dialect.start - 1,
+        dialect.mark or ".",
+        "gzip" if zipped else "none",
+    ]
     # Padding would pass for empty cells between spaces.
-    missing = [word for word in MISSING if word or layout.separator != " "]
+    missing = [word for word in MISSING if word or dialect.separator != " "]
     try:
         with _duck.connect(path) as (connection, pattern):
-            columns = _duck.fetch(connection.execute(query, [pattern, types, *dialect, missing]))
+            columns = _duck.fetch(connection.execute(query, [pattern, types, *settings, missing]))
     except InputError:
         return None
     # Stray quotes in a title can make DuckDB start on another line, and it keeps rows like ",,,".
@@ -162,26 +171,26 @@ def _sql_type(cell: float | str) -> str:
 
 
 def _read_rows(
-    rows: Iterable[Row], layout: Layout, first_line: int, limit: int
+    rows: Iterable[Row], dialect: Dialect, first_line: int, limit: int
 ) -> tuple[list[np.ndarray], int]:
     """The columns of the first `limit` rows, and the number of blank lines among them."""
-    numeric, width = layout.numeric, len(layout.numeric)
+    numeric, width = dialect.numeric, len(dialect.numeric)
     numbers = array("d")
     texts: dict[int, list[str]] = {j: [] for j in range(width) if not numeric[j]}
     strays: dict[int, dict[int, str]] = defaultdict(dict)
     places = list(compress(range(width), numeric))
-    height, end = 0, layout.start - 1
+    height, end = 0, dialect.start - 1
     for line, cells in rows:
         if not cells:
             continue
         if len(cells) < width or any(map(str.strip, cells[width:])):
             raise _stray_line(line, cells, width, first_line, end)
         try:
-            if layout.mark == ",":
+            if dialect.mark == ",":
                 raise ValueError  # float would take the point in 1.234 for the decimal mark
             numbers.fromlist(list(map(float, compress(cells, numeric))))
         except ValueError:
-            values = [parse(cells[j], layout.mark) for j in places]
+            values = [parse(cells[j], dialect.mark) for j in places]
             words = {j: v for j, v in zip(places, values, strict=True) if isinstance(v, str)}
             if height and len(words) > 1 and not any(is_number(parse(v, ".")) for v in cells):
                 raise _stray_line(line, cells, width, first_line, end) from None
@@ -198,7 +207,7 @@ def _read_rows(
     for j, words in strays.items():
         columns[j] = columns[j].astype(object)
         columns[j][list(words)] = list(words.values())
-    return [columns[j] for j in range(width)], end - layout.start + 1 - height
+    return [columns[j] for j in range(width)], end - dialect.start + 1 - height
 
 
 def _stray_line(line: int, cells: list[str], width: int, first_line: int, end: int) -> InputError:

@@ -16,11 +16,11 @@ import numpy as np
 from jaxrc._core.errors import InputError
 from jaxrc._core.text import printable
 from jaxrc.tables import _limits
-from jaxrc.tables._binary import load_array, parquet_source
+from jaxrc.tables._binary import load_array, raw_parquet
 from jaxrc.tables._columns import show
+from jaxrc.tables._raw import RawTable
 from jaxrc.tables._select import TableStream, row_spans, select, summarise
-from jaxrc.tables._source import Source
-from jaxrc.tables._text import text_source
+from jaxrc.tables._text import raw_text
 from jaxrc.tables._words import END
 from jaxrc.tables.options import TableOptions
 
@@ -71,12 +71,12 @@ def read_table(path: str, options: TableOptions) -> Table:
         if kind in ("npy", "npz"):
             return _from_array(*load_array(file, kind == "npz", options.array), options)
         if kind == "parquet":
-            whole = parquet_source(file, END)
+            whole = raw_parquet(file, END)
             columns = list(whole.chunks())
-            source = replace(whole, chunks=lambda: iter(columns))
+            raw = replace(whole, chunks=lambda: iter(columns))
         else:
-            source = text_source(file, kind == "gzip", options)
-        return _gather(source, options, _FLOAT64)
+            raw = raw_text(file, kind == "gzip", options)
+        return _gather(raw, options, _FLOAT64)
 
 
 def stream_table(path: str, options: TableOptions, chunk_cells: int = 1 << 24) -> TableStream:
@@ -88,12 +88,12 @@ def stream_table(path: str, options: TableOptions, chunk_cells: int = 1 << 24) -
     with _refusals(path):
         if table_format(path, options) != "parquet" or not os.path.isfile(path):
             raise InputError("Streaming needs a Parquet file on disk.")
-        source = parquet_source(os.path.abspath(path), chunk_cells)
-        return select(source, options, _FLOAT64)[0]
+        raw = raw_parquet(os.path.abspath(path), chunk_cells)
+        return select(raw, options, _FLOAT64)[0]
 
 
-def _gather(source: Source, options: TableOptions, dtype: np.dtype) -> Table:
-    stream, index = select(source, options, dtype)
+def _gather(raw: RawTable, options: TableOptions, dtype: np.dtype) -> Table:
+    stream, index = select(raw, options, dtype)
     (values,) = stream.chunks()
     return Table(values, stream.names, stream.labels, stream.summary, index())
 
@@ -109,9 +109,9 @@ def _from_array(values: np.ndarray, notes: tuple[str, ...], options: TableOption
         return Table(values, None, None, summary)
     _limits.check_width(values.shape[1], _limits.COLUMNS)
     columns = list(np.asarray(values).T)
-    source = Source(len(columns), len(values), None, lambda: iter([columns]), notes, labelled=False)
+    raw = RawTable(len(columns), len(values), None, lambda: iter([columns]), notes, labelled=False)
     needs_nan = options.missing_codes and values.dtype.kind != "f"
-    return _gather(source, options, _FLOAT64 if needs_nan else values.dtype)
+    return _gather(raw, options, _FLOAT64 if needs_nan else values.dtype)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from jaxrc.tables._words import flag, quote
 
 
 @dataclass(frozen=True)
-class Source:
+class RawTable:
     """`chunks()` yields successive rows as a list of columns.
 
     A column is numeric, with NaN where a value is missing, or has dtype object and mixes floats

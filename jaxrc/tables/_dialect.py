@@ -21,7 +21,7 @@ Row = tuple[int, list[str]]  # the number of its line, and its cells
 
 
 @dataclass(frozen=True)
-class Layout:
+class Dialect:
     """The data starts on line `start`, and `numeric[j]` says whether column j holds numbers."""
 
     separator: str
@@ -51,8 +51,8 @@ def split(lines: Iterable[str], separator: str, skipped: int) -> Iterator[Row]:
         line = skipped + reader.line_num + 1
 
 
-def find_layout(head: list[str], skipped: int, options: TableOptions) -> Layout:
-    """The layout of a table from its first lines, `head`, which follow `skipped` others."""
+def find_dialect(head: list[str], skipped: int, options: TableOptions) -> Dialect:
+    """The dialect of a table from its first lines, `head`, which follow `skipped` others."""
     separator = _SEPARATORS.get(options.separator) or _sniff(head)
     rows = [
         (line, [cell.strip() for cell in cells])
@@ -112,7 +112,7 @@ def find_layout(head: list[str], skipped: int, options: TableOptions) -> Layout:
         notes.append("decimal commas")
     if any(cell.endswith("%") for _, cells in rows[first:] for cell in cells):
         notes.append("percentages divided by 100")
-    return Layout(separator, mark, rows[first][0], names, numeric, tuple(notes))
+    return Dialect(separator, mark, rows[first][0], names, numeric, tuple(notes))
 
 
 def _sniff(head: list[str]) -> str:
