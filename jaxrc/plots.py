@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -13,6 +13,7 @@ import jaxrc
 from jaxrc._core.errors import InputError
 from jaxrc._core.results import Estimate, rounded_up
 from jaxrc._core.text import printable
+from jaxrc._core.types import Array, ArrayLike, Scalar
 
 if TYPE_CHECKING:
     from jaxrc.bench.report import Report
@@ -23,7 +24,7 @@ __all__ = ["bench", "certificate", "convergence", "haircut", "loss", "suprema", 
 _MOST_BARS = 25
 
 
-def convergence(history: Sequence[Estimate], bounds: Mapping[str, Any] | None = None) -> Figure:
+def convergence(history: Sequence[Estimate], bounds: Mapping[str, Scalar] | None = None) -> Figure:
     """The running estimate that `run(history=...)` recorded, with its band and any `bounds`."""
     if not history:
         raise InputError("the history is empty: pass a list as history= to jaxrc.run first")
@@ -36,7 +37,8 @@ def convergence(history: Sequence[Estimate], bounds: Mapping[str, Any] | None = 
         _band(panel, draws, history)
         panel.set(xscale="log", xlabel="sign vectors drawn", ylabel="complexity")
     for index, (name, value) in enumerate((bounds or {}).items(), 1):
-        axes[1].axhline(value, color=f"C{index}", ls="--", label=f"{name}: {rounded_up(value)}")
+        label = f"{name}: {rounded_up(value)}"
+        axes[1].axhline(float(value), color=f"C{index}", ls="--", label=label)
     if bounds:
         axes[0].set_title("close up")
         axes[1].set(
@@ -144,7 +146,12 @@ def haircut(found: "jaxrc.Haircut") -> Figure:
     return figure
 
 
-def loss(fn: Callable[..., Any], cls: "FunctionClass", x: Any, y: Any = None) -> Figure:
+def loss(
+    fn: Callable[..., Array],
+    cls: "FunctionClass",
+    x: "ArrayLike | jaxrc.Stream",
+    y: ArrayLike | None = None,
+) -> Figure:
     """A loss over the scores that `cls` can attain on `x`, and its slope beside the bound."""
     fn = jaxrc.Loss(fn)
     if fn.is_vector:

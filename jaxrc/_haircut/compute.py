@@ -3,13 +3,14 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated
 
 import numpy as np
 
 from jaxrc._core.checks import count, number, probability
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Key
+from jaxrc._core.types import ArrayLike
 from jaxrc._engine.estimate import estimate
 from jaxrc._haircut.dependence import block_residuals, choose_length, energy, leakage
 from jaxrc._haircut.result import Haircut
@@ -31,7 +32,7 @@ _ASSUMPTIONS = (
 
 
 def haircut(
-    returns: Any,
+    returns: Annotated[ArrayLike, "periods strategies"],
     periods_per_year: float,
     *,
     key: Key,
@@ -143,7 +144,7 @@ def _as_sharpe(flips: Quantile, blocks: int, length: int, unit: float) -> Quanti
     function of its sum u. Without that step a few blocks would give far too light a tail.
     """
 
-    def student(mean: Any) -> Any:
+    def student(mean: float | np.ndarray) -> np.ndarray:
         u = blocks * mean
         return unit * u * np.sqrt((blocks - 1) / np.maximum(blocks - u * u, 1e-6))
 

@@ -1,12 +1,13 @@
 """A table of returns, checked and standardised."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxrc._core.errors import InputError
 from jaxrc._core.tracing import is_staging, is_traced
+from jaxrc._core.types import ArrayLike
 from jaxrc._data.matrix import Source
 from jaxrc._data.sample import as_array, column_names
 from jaxrc._data.scaling import refuse_non_finite
@@ -37,7 +38,7 @@ class Returns(NamedTuple):
     notes: tuple[str, ...]
 
 
-def standardise(returns: Any, names: Sequence[str] | None) -> Returns:
+def standardise(returns: ArrayLike, names: Sequence[str] | None) -> Returns:
     """Refuse what has no Sharpe ratio or is not a return, and bring the rest to unit variance."""
     x = _table(returns)
     periods, strategies = x.shape
@@ -76,7 +77,7 @@ def standardise(returns: Any, names: Sequence[str] | None) -> Returns:
     return Returns(residuals, mean / deviation, persistence, known, notes)
 
 
-def _table(returns: Any) -> np.ndarray:
+def _table(returns: ArrayLike) -> np.ndarray:
     x = as_array("returns", returns)
     if is_traced(x) or is_staging():
         raise InputError("jaxrc.haircut cannot go under a JAX transform")

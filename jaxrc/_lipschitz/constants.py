@@ -1,7 +1,7 @@
 """Lipschitz constants and the evidence for them, on one range or on one range per example."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,8 @@ import numpy as np
 from jaxrc._core.errors import InputError, NoProofError
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.tracing import is_traced
-from jaxrc._lipschitz.interval import Array, point
+from jaxrc._core.types import Array, ArrayLike
+from jaxrc._lipschitz.interval import point
 from jaxrc._lipschitz.pointwise import check_pointwise
 from jaxrc._lipschitz.program import Program, TracedFunctionError, label_use
 from jaxrc._lipschitz.rules import NoRuleError
@@ -79,7 +80,9 @@ class Constants:
     check: Lipschitz | None = None
 
 
-def lipschitz(fn: Callable[..., Any], interval: tuple[Any, Any], labels: Any = None) -> Lipschitz:
+def lipschitz(
+    fn: Callable[..., ArrayLike], interval: tuple[float, float], labels: ArrayLike | None = None
+) -> Lipschitz:
     """Prove and sample the Lipschitz constant of fn(score) or fn(score, label) in the score.
 
     The proof is by interval arithmetic on the function's forward jaxpr, read as a formula over the
@@ -106,12 +109,14 @@ def lipschitz(fn: Callable[..., Any], interval: tuple[Any, Any], labels: Any = N
         fn = lambda score, _: unary(score)  # noqa: E731
     else:
         check_pointwise(fn, labelled=True)
-    lo, hi = (np.full(1 if labels is None else len(labels), end) for end in interval)
-    lo, hi, labels = checked_ranges(lo, hi, labels)
-    return _examine(Program(fn, getattr(labels, "dtype", None)), lo, hi, labels)[1]
+    lo, hi = (np.full(1 if labels is None else np.size(labels), end) for end in interval)
+    ranges = checked_ranges(lo, hi, labels)
+    return _examine(Program(fn, getattr(ranges[2], "dtype", None)), *ranges)[1]
 
 
-def checked_ranges(lo: Any, hi: Any, labels: Any) -> tuple[Array, Array, Array]:
+def checked_ranges(
+    lo: ArrayLike, hi: ArrayLike, labels: ArrayLike | None
+) -> tuple[Array, Array, Array | None]:
     """Arrays of shape (n,), with the ranges in float64 unless something is traced."""
     # Under `grad` alone this leaves concrete arrays, which then take the concrete path.
     lo, hi, labels = jax.tree.map(_without_gradient, (lo, hi, labels))
@@ -141,10 +146,10 @@ def is_range(lo: Array, hi: Array) -> Array:
 
 
 def per_example(
-    fn: Callable[[Any, Any], Any],
+    fn: Callable[..., ArrayLike],
     lo: Array,
     hi: Array,
-    labels: Array,
+    labels: Array | None,
     declared: float | None,
     *,
     traced: bool,
@@ -187,23 +192,25 @@ def _no_rule(error: NoRuleError) -> str:
     return f"there is no interval rule for {error}"
 
 
-def _prove(program: Program, lo: Array, hi: Array, labels: Array) -> Bounds:
+def _prove(program: Program, lo: np.ndarray, hi: np.ndarray, labels: np.ndarray) -> Bounds:
     return bound(program, spread(lo, hi, max(1024 // len(lo), 8)), point(labels))
 
 
-def _examine(program: Program, lo: Array, hi: Array, given: Array) -> tuple[Array, Lipschitz]:
+def _examine(
+    program: Program, lo: Array, hi: Array, given: Array | None
+) -> tuple[Array, Lipschitz]:
     """Rows of slope bound, lowest and highest value, and the verdict on the largest bound."""
     labels = np.broadcast_to(0.0, lo.shape) if given is None else given
 
-    def some(rows: Array) -> tuple[Array, Array, Array]:
-        return lo[rows], hi[rows], labels[rows].astype(np.float64)
+    def some(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return np.asarray(lo[rows]), np.asarray(hi[rows]), np.asarray(labels[rows], np.float64)
 
     try:
         if len(lo) <= _FEW_ROWS:
             result, rows = np.empty((3, len(lo))), np.arange(len(lo))
         else:
             # A cell of the grid reaches past the ends of a range, perhaps to a pole outside it.
-            result = look_up(program, lo, hi, given, traced=False)
+            result = np.asarray(look_up(program, lo, hi, given, traced=False))
             rows = np.flatnonzero(result[0] == np.inf)[:_RETRIED_ROWS]
             rows = rows if len(rows) else result[0].argmax(keepdims=True)
         found = _prove(program, *some(rows))
@@ -248,8 +255,9 @@ def _examine(program: Program, lo: Array, hi: Array, given: Array) -> tuple[Arra
     )
 
 
-def _growth(program: Program, near: float, lo: float, hi: float, label: float) -> str:
+def _growth(program: Program, near: float, *row: np.ndarray) -> str:
     """Why there is no finite constant, if secants show a slope that grows without bound."""
+    lo, hi, label = map(float, row)
     for end in (hi, lo):
         if np.isinf(end) and steepens(program, end, lo, hi, label):
             return f"an unbounded slope on an unbounded range, as s → {end}; bound the scores"

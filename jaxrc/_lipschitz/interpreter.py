@@ -7,14 +7,14 @@ nothing. An array inside the function is a NumPy array of scalar jets.
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
-from jaxrc._lipschitz.interval import ZERO, Array, Interval, point
+from jaxrc._lipschitz.interval import ZERO, Interval, point
 from jaxrc._lipschitz.rules import RULES, Jet, NoRuleError, Path, constant, truncate
 
 MAX_ELEMENTS = 256  # of an array inside the function: each element is interpreted by itself
@@ -33,10 +33,14 @@ _MOVES = {"broadcast_in_dim", "concatenate", "stack", "reshape", "squeeze", "sli
 _REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "and": "and", "or": "or"}
 
 
-def _jets(values: Array) -> Array:
+def _jets(values: np.ndarray | float) -> np.ndarray:
     if np.size(values) > MAX_ELEMENTS or np.iscomplexobj(values):
         raise NoRuleError(f"a complex array, or one of more than {MAX_ELEMENTS} elements")
     return np.asarray(np.frompyfunc(constant, 1, 1)(np.asarray(values, np.float64)), object)
+
+
+def _type(var: Var | Literal) -> jax.core.ShapedArray:
+    return cast(jax.core.ShapedArray, var.aval)
 
 
 class Interpreter:
@@ -47,13 +51,15 @@ class Interpreter:
         self._known: dict[Hashable, Jet] = {}
         self._differences: dict[Hashable, tuple[Jet, ...]] = {}
 
-    def run(self, closed: Any, operands: Sequence[Array]) -> list[Array]:
+    def run(
+        self, closed: ClosedJaxpr | Jaxpr, operands: Sequence[np.ndarray | Jet]
+    ) -> list[np.ndarray]:
         """The outputs of a jaxpr, as arrays of jets."""
         jaxpr = getattr(closed, "jaxpr", closed)
         constants = [_jets(value) for value in getattr(closed, "consts", ())]
         known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *operands], strict=True))
 
-        def read(var: Any) -> Array:
+        def read(var: Var | Literal) -> np.ndarray:
             return _jets(var.val) if isinstance(var, Literal) else np.asarray(known[var], object)
 
         for eqn in jaxpr.eqns:
@@ -61,7 +67,7 @@ class Interpreter:
             known.update(zip(eqn.outvars, results, strict=True))
         return [read(var) for var in jaxpr.outvars]
 
-    def _equation(self, eqn: Any, operands: list[Array]) -> list[Array]:
+    def _equation(self, eqn: JaxprEqn, operands: list[np.ndarray]) -> list[np.ndarray]:
         name, params = eqn.primitive.name, eqn.params
         if name in CALLS:
             return self.run(params[CALLS[name]], operands)
@@ -71,7 +77,7 @@ class Interpreter:
             branches = [self.run(branch, operands[1:]) for branch in params["branches"]]
             cases = zip(*branches, strict=True)
             return [self._map("select_n", [operands[0], *case], {}) for case in cases]
-        if any(var.aval.size > MAX_ELEMENTS for var in eqn.outvars):
+        if any(_type(var).size > MAX_ELEMENTS for var in eqn.outvars):
             raise NoRuleError(f"an array of more than {MAX_ELEMENTS} elements")
         if name in _MOVES:
             return [_move(eqn, operands)]
@@ -82,12 +88,12 @@ class Interpreter:
         if name.startswith("reduce_") and (rule := _REDUCTIONS.get(name.removeprefix("reduce_"))):
             axes = params["axes"]
             rows = np.moveaxis(operands[0], axes, range(len(axes)))
-            rows = rows.reshape(-1, *eqn.outvars[0].aval.shape)
+            rows = rows.reshape(-1, *_type(eqn.outvars[0]).shape)
             if len(rows) and _is_real(eqn):
                 return [reduce(lambda a, b: self._map(rule, [a, b], {}), rows)]
         return _without_score(eqn, operands)
 
-    def _map(self, name: str, operands: list[Array], params: dict[str, Any]) -> Array:
+    def _map(self, name: str, operands: list[np.ndarray], params: dict[str, object]) -> np.ndarray:
         def apply(*jets: Jet) -> Jet:
             key = (name, params.get("y"), *(jet.key for jet in jets))
             if key not in self._known:
@@ -99,8 +105,8 @@ class Interpreter:
 
         return np.frompyfunc(apply, len(operands), 1)(*operands)
 
-    def _convert(self, eqn: Any, operand: Array) -> list[Array] | None:
-        old, new = eqn.invars[0].aval.dtype, eqn.outvars[0].aval.dtype
+    def _convert(self, eqn: JaxprEqn, operand: np.ndarray) -> list[np.ndarray] | None:
+        old, new = _type(eqn.invars[0]).dtype, _type(eqn.outvars[0]).dtype
         if new == np.bool_:
             return [self._map("ne", [operand, _jets(0.0)], {})]
         if new in (np.float32, np.float64) or np.can_cast(old, new):
@@ -115,9 +121,9 @@ def _in_int32(jet: Jet) -> Jet:
     return replace(jet, value=Interval(jet.value.lo + beyond, jet.value.hi + beyond))
 
 
-def _is_real(eqn: Any) -> bool:
+def _is_real(eqn: JaxprEqn) -> bool:
     """Whether the equation means what it does on real numbers; integers divide and wrap."""
-    dtype, name = eqn.outvars[0].aval.dtype, eqn.primitive.name.removeprefix("reduce_")
+    dtype, name = _type(eqn.outvars[0]).dtype, eqn.primitive.name.removeprefix("reduce_")
     if dtype in (np.float32, np.float64):
         return True
     if dtype == np.bool_:
@@ -126,30 +132,32 @@ def _is_real(eqn: Any) -> bool:
     return dtype in (np.int32, np.int64) and name in harmless
 
 
-def _move(eqn: Any, operands: list[Array]) -> Array:
+def _move(eqn: JaxprEqn, operands: list[np.ndarray]) -> np.ndarray:
     """Rearrange jets by letting the primitive rearrange their indices."""
     jets = np.concatenate([operand.ravel() for operand in operands])
     if len(jets) == 1:
-        return np.full(eqn.outvars[0].aval.shape, jets[0], object)
+        return np.full(_type(eqn.outvars[0]).shape, jets[0], object)
     starts = np.cumsum([0, *(operand.size for operand in operands)])
     indices = [at + np.arange(x.size).reshape(x.shape) for at, x in zip(starts, operands)]  # noqa: B905
     return jets[np.asarray(eqn.primitive.bind(*indices, **eqn.params))]
 
 
-def _without_score(eqn: Any, operands: list[Array]) -> list[Array]:
+def _without_score(eqn: JaxprEqn, operands: list[np.ndarray]) -> list[np.ndarray]:
     """Any primitive may act on constants and exact labels, as in weights[label]: JAX runs it."""
     jets = [jet for operand in operands for jet in operand.flat]
     exact = all(jet.slope is ZERO and np.all(jet.value.lo == jet.value.hi) for jet in jets)
-    numeric = all(jnp.issubdtype(var.aval.dtype, jnp.number) for var in eqn.outvars)
+    numeric = all(jnp.issubdtype(_type(var).dtype, jnp.number) for var in eqn.outvars)
     if not exact or not numeric or eqn.effects:
         raise NoRuleError(f"the primitive '{eqn.primitive.name}'")
     columns = np.broadcast_arrays(np.zeros(1), *(jet.value.lo for jet in jets))
     cases, inverse = np.unique(np.stack(columns, 1), axis=0, return_inverse=True)
     parts = np.split(cases, np.cumsum([1, *(operand.size for operand in operands)]), axis=1)[1:-1]
 
-    def bind(case: int) -> list[Any]:
+    def bind(case: int) -> list[jax.Array]:
         pairs = zip(parts, eqn.invars, strict=True)
-        values = [part[case].reshape(var.aval.shape).astype(var.aval.dtype) for part, var in pairs]
+        values = [
+            part[case].reshape(_type(var).shape).astype(_type(var).dtype) for part, var in pairs
+        ]
         return jax.tree.leaves(eqn.primitive.bind(*values, **eqn.params))
 
     outputs = []

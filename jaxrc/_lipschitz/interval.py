@@ -9,11 +9,10 @@ floating-point warnings.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
-Array = Any  # a NumPy array or scalar; in table look-ups also a JAX array
+from jaxrc._core.types import ArrayLike
 
 _LEAST = np.finfo(np.float64).smallest_subnormal
 _NORMAL = np.finfo(np.float64).tiny
@@ -24,8 +23,8 @@ _LIBRARY_ERROR = 2.0**-49  # 8 ulps, twice what NumPy allows its vectorised func
 class Interval:
     """The real numbers from `lo` to `hi`."""
 
-    lo: Array
-    hi: Array
+    lo: np.ndarray
+    hi: np.ndarray
 
     def __neg__(self) -> "Interval":
         return Interval(-self.hi, -self.lo)
@@ -70,7 +69,7 @@ class Interval:
         least = np.maximum(np.maximum(self.lo, -self.hi), 0.0)
         return Interval(least, np.maximum(-self.lo, self.hi))
 
-    def through(self, rising: Callable[[Array], Array], error: float = 0.0) -> "Interval":
+    def through(self, rising: Callable[[np.ndarray], np.ndarray], error: float = 0.0) -> "Interval":
         """The image under a rising library function with the given extra relative error."""
         lo, hi = rising(self.lo), rising(self.hi)
         error += _LIBRARY_ERROR
@@ -81,27 +80,27 @@ class Interval:
         floor = np.where(np.signbit(lo), -np.inf, 0.0)
         return Interval(np.maximum(lo - below, floor), hi + above)
 
-    def clip(self, lo: Array, hi: Array) -> "Interval":
+    def clip(self, lo: float, hi: float) -> "Interval":
         """Both ends moved into [lo, hi]."""
         return Interval(*(np.minimum(np.maximum(end, lo), hi) for end in (self.lo, self.hi)))
 
-    def is_zero(self) -> Array:
+    def is_zero(self) -> np.ndarray:
         """Where the interval holds 0 alone."""
         return (self.lo == 0) & (self.hi == 0)
 
-    def is_undefined(self) -> Array:
+    def is_undefined(self) -> np.ndarray:
         """Where either end is NaN."""
         return np.isnan(self.lo) | np.isnan(self.hi)
 
-    def _ends(self) -> tuple[Array, ...]:
+    def _ends(self) -> tuple[np.ndarray, ...]:
         return (self.lo,) if self.lo is self.hi else (self.lo, self.hi)
 
-    def _is_power_of_two(self) -> Array:
+    def _is_power_of_two(self) -> np.ndarray | bool:
         same = self.lo == self.hi
         return same & (np.abs(np.frexp(self.lo)[0]) == 0.5) if same.any() else False
 
 
-def point(value: Array) -> Interval:
+def point(value: ArrayLike) -> Interval:
     """The interval that holds `value` alone."""
     value = np.asarray(value, np.float64)
     return Interval(value, value)
@@ -110,7 +109,7 @@ def point(value: Array) -> Interval:
 ZERO, ONE = point(0.0), point(1.0)
 
 
-def where(condition: Array, yes: Interval, no: Interval) -> Interval:
+def where(condition: np.ndarray, yes: Interval, no: Interval) -> Interval:
     """`numpy.where` on both ends."""
     if yes is no:
         return yes
@@ -121,9 +120,9 @@ def sine(x: Interval, quarter_turns: int = 0) -> Interval:
     """sin(x + quarter_turns·π/2), for 0 or 1 quarter turns."""
     wave = np.cos if quarter_turns else np.sin
     ends = wave(x.lo), wave(x.hi)
-    turns = x * Interval(np.float64(0.15915494309189532), np.float64(0.15915494309189537))
+    turns = x * Interval(np.array(0.15915494309189532), np.array(0.15915494309189537))
 
-    def reaches(phase: float) -> Array:
+    def reaches(phase: float) -> np.ndarray:
         shifted = turns + point(quarter_turns / 4 - phase)
         return np.ceil(shifted.lo) <= shifted.hi
 
@@ -132,7 +131,7 @@ def sine(x: Interval, quarter_turns: int = 0) -> Interval:
     return Interval(lo, hi).clip(-1.0, 1.0)
 
 
-def _sum(a: Array, b: Array, toward: float) -> Array:
+def _sum(a: np.ndarray, b: np.ndarray, toward: float) -> np.ndarray:
     total = a + b
     part = total - a
     error = (a - (total - part)) + (b - part)  # Knuth's two-sum; NaN after an overflow
@@ -140,7 +139,7 @@ def _sum(a: Array, b: Array, toward: float) -> Array:
     return _step(total, toward, inside)
 
 
-def _product(a: Array, b: Array) -> Array:
+def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     product = a * b
     if np.all(np.abs(product) > 0):
         return product
@@ -148,8 +147,8 @@ def _product(a: Array, b: Array) -> Array:
     return np.sign(a) * np.sign(b) * np.fmax(np.abs(product), _LEAST)
 
 
-def _rounded(lo: Array, hi: Array, exact: Array) -> Interval:
-    def keep(end: Array) -> Array:
+def _rounded(lo: np.ndarray, hi: np.ndarray, exact: np.ndarray | bool) -> Interval:
+    def keep(end: np.ndarray) -> np.ndarray:
         if exact is False:
             return end == 0
         return (end == 0) | exact & (np.abs(end) > _NORMAL) & np.isfinite(end)
@@ -157,7 +156,7 @@ def _rounded(lo: Array, hi: Array, exact: Array) -> Interval:
     return Interval(_step(lo, -np.inf, keep(lo)), _step(hi, np.inf, keep(hi)))
 
 
-def _step(value: Array, toward: float, keep: Array) -> Array:
+def _step(value: np.ndarray, toward: float, keep: np.ndarray) -> np.ndarray:
     """The next float in the given direction, except where `keep`. `nextafter` is much slower."""
     bits = np.asarray(value).view(np.int64)
     move = ~keep & (value < np.inf if toward > 0 else value > -np.inf)

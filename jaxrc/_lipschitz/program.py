@@ -4,7 +4,7 @@ import contextlib
 import inspect
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,9 @@ from jax.extend import core
 
 from jaxrc._core.errors import InputError
 from jaxrc._core.tracing import is_traced
+from jaxrc._core.types import ArrayLike
 from jaxrc._lipschitz.interpreter import CALLS, IDENTITIES, Interpreter
-from jaxrc._lipschitz.interval import ONE, Array, Interval, point
+from jaxrc._lipschitz.interval import ONE, Interval, point
 from jaxrc._lipschitz.rules import Jet, NoRuleError, Path
 
 MAX_FORKS = 4  # on one cell; a cell with more is subdivided
@@ -25,7 +26,7 @@ class TracedFunctionError(InputError):
     """The function closes over a tracer."""
 
 
-def label_use(fn: Callable[..., Any]) -> Literal["unused", "optional", "required"]:
+def label_use(fn: Callable[..., ArrayLike]) -> Literal["unused", "optional", "required"]:
     """Whether `fn` takes a label after the score.
 
     A second parameter with a default counts if it is named like a label or defaults to None, so
@@ -77,23 +78,23 @@ def tracing_a_loss() -> Iterator[None]:
 class Enclosure(NamedTuple):
     """What holds on each cell, over all paths."""
 
-    slope: Array  # no |slope| is above this; inf if unknown
-    least: Array  # no |slope| is below this
-    lo: Array  # the values; NaN if perhaps undefined
-    hi: Array
-    gap: Array  # the distance between the values of paths that may jump; −inf if none may
+    slope: np.ndarray  # no |slope| is above this; inf if unknown
+    least: np.ndarray  # no |slope| is below this
+    lo: np.ndarray  # the values; NaN if perhaps undefined
+    hi: np.ndarray
+    gap: np.ndarray  # the distance between the values of paths that may jump; −inf if none may
 
 
 class Program:
     """The jaxpr of fn(score, label). The label is None if `label_dtype` is."""
 
-    def __init__(self, fn: Callable[[Any, Any], Any], label_dtype: Any = None) -> None:
+    def __init__(self, fn: Callable[..., ArrayLike], label_dtype: np.dtype | None = None) -> None:
         self.labelled = label_dtype is not None
         widest = {"b": np.bool_, "i": np.int64, "u": np.int64}
         self._label_dtype = widest.get(np.dtype(label_dtype).kind, np.float64)
         self._usual = 0.0
 
-        def scalar(score: Any, label: Any) -> Any:
+        def scalar(score: jax.Array, label: jax.Array) -> jax.Array:
             return jnp.asarray(fn(score, label if self.labelled else None), float).reshape(())
 
         with tracing_a_loss(), _on_host():
@@ -104,7 +105,7 @@ class Program:
                 "over concrete numbers, or bring the value in through losses.scale or losses.clip"
             )
 
-    def enclose(self, a: Array, b: Array, label: Interval) -> Enclosure:
+    def enclose(self, a: np.ndarray, b: np.ndarray, label: Interval) -> Enclosure:
         """Enclose the function on the cells [a, b] × label, all of shape (cells,).
 
         Raises NoRuleError where the interpreter does.
@@ -128,7 +129,9 @@ class Program:
             field[forks > 0] = unknown
         return result
 
-    def _follow(self, a: Array, b: Array, label: Interval, code: Array) -> tuple[Enclosure, Array]:
+    def _follow(
+        self, a: np.ndarray, b: np.ndarray, label: Interval, code: np.ndarray
+    ) -> tuple[Enclosure, np.ndarray]:
         path = Path(code)
         if np.array_equal(label.lo, label.hi):
             label = point(label.lo[0] if np.all(label.lo == label.lo[0]) else label.lo)
@@ -147,7 +150,7 @@ class Program:
             np.where(path.may_jump, 0.0, -np.inf),
         ), path.forks
 
-    def values(self, scores: Array, labels: Array) -> Interval:
+    def values(self, scores: np.ndarray, labels: np.ndarray) -> Interval:
         """The values at points, with room for rounding; scores has shape (rows, points)."""
         flat, labels = scores.ravel(), np.repeat(labels, scores.shape[1])
         try:
@@ -161,7 +164,7 @@ class Program:
         """Whether JAX computes NaN there."""
         return bool(np.isnan(self._computed(np.array([score]), np.array([label]))[0][0]))
 
-    def _computed(self, scores: Array, labels: Array) -> tuple[Array, Array]:
+    def _computed(self, scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         with _on_host():
             values = np.asarray(self._compiled(scores, labels.astype(self._label_dtype))[0])
             # The rounding inside is unknown: allow for cancellation among values of the usual size.
@@ -172,7 +175,7 @@ class Program:
             return values - noise, values + noise
 
     @cached_property
-    def _compiled(self) -> Callable[..., Any]:
+    def _compiled(self) -> Callable[..., list[jax.Array]]:
         return jax.jit(jax.vmap(core.jaxpr_as_fun(self._jaxpr)))
 
     @cached_property
@@ -181,12 +184,12 @@ class Program:
         return self.labelled and _drifts(self._jaxpr, [1.0, 1.0]) == [0.0]
 
 
-def _drifts(closed: Any, inputs: list[float]) -> list[float]:
+def _drifts(closed: core.ClosedJaxpr | core.Jaxpr, inputs: list[float]) -> list[float]:
     """How far each output moves when score and label both move by 1; NaN if that is not fixed."""
     jaxpr = getattr(closed, "jaxpr", closed)
     known = dict(zip(jaxpr.invars, inputs, strict=True))
 
-    def read(var: Any) -> float:
+    def read(var: core.Var | core.Literal) -> float:
         return 0.0 if isinstance(var, core.Literal) else known.get(var, 0.0)
 
     for eqn in jaxpr.eqns:

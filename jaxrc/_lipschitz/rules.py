@@ -9,13 +9,12 @@ narrow, that holds its kink.
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any
 
 import numpy as np
 from jax.lax import RoundingMethod
 from scipy import special
 
-from jaxrc._lipschitz.interval import ONE, ZERO, Array, Interval, point, sine, where
+from jaxrc._lipschitz.interval import ONE, ZERO, Interval, point, sine, where
 
 
 class NoRuleError(Exception):
@@ -42,17 +41,17 @@ def constant(value: float) -> Jet:
 class Path:
     """One way through the forks for each cell: the base-3 digits of `code`, lowest first."""
 
-    def __init__(self, code: Array) -> None:
+    def __init__(self, code: np.ndarray) -> None:
         self.code = code
         self.forks = np.zeros(code.shape, np.int64)
         self.may_jump = np.zeros(code.shape, bool)
         self.lost = np.zeros(code.shape, bool)  # crosses more steps than one fork can follow
-        self._sides: dict[Hashable, Array] = {}
+        self._sides: dict[Hashable, np.ndarray] = {}
 
-    def side(self, a: Jet, b: Jet, *, kink: bool = False) -> Array:
+    def side(self, a: Jet, b: Jet, *, kink: bool = False) -> np.ndarray:
         """The sign of a − b on this path. At a kink the sides agree at a tie, which is no fork."""
         if a.key == b.key:
-            return np.float64(0.0)
+            return np.array(0.0)
         if (b.key, a.key, kink) in self._sides:
             return -self._sides[b.key, a.key, kink]
         if (a.key, b.key, kink) not in self._sides:
@@ -61,7 +60,7 @@ class Path:
             most = 1.0 * (x.hi > y.lo) - (x.hi < y.lo)
             for end, sign in ((x.lo, 1), (-x.hi, -1), (y.lo, -1), (-y.hi, 1)):
                 if np.ndim(end) == 0 and end == np.inf:  # no real number reaches a written ∞
-                    least = most = np.float64(sign)
+                    least = most = np.array(sign, float)
             fork = least * most < 0 if kink else least != most
             side = np.sign(least + most)
             if fork.any():
@@ -92,28 +91,28 @@ def _defined(value: Interval, *operands: Jet) -> Interval:
 def _smooth(image: Callable[[Interval], Interval], derivative: Callable[..., Interval]) -> Rule:
     """The rule of a function with the given image, and derivative in terms of (x, f(x))."""
 
-    def rule(path: Path, x: Jet, **_: Any) -> Jet:
+    def rule(path: Path, x: Jet, **_: object) -> Jet:
         value = image(x.value)
         return Jet(value, _scaled(x.slope, lambda: derivative(x.value, value)))
 
     return rule
 
 
-def _add(path: Path, a: Jet, b: Jet, **_: Any) -> Jet:
+def _add(path: Path, a: Jet, b: Jet, **_: object) -> Jet:
     return Jet(a.value + b.value, a.slope + b.slope)
 
 
-def _sub(path: Path, a: Jet, b: Jet, **_: Any) -> Jet:
+def _sub(path: Path, a: Jet, b: Jet, **_: object) -> Jet:
     if a.key == b.key:
         return Jet(_defined(ZERO, a))
     return a if b.key == 0.0 else Jet(a.value - b.value, a.slope - b.slope)
 
 
-def _neg(path: Path, x: Jet, **_: Any) -> Jet:
+def _neg(path: Path, x: Jet, **_: object) -> Jet:
     return Jet(-x.value, ZERO - x.slope)
 
 
-def _mul(path: Path, a: Jet, b: Jet, **_: Any) -> Jet:
+def _mul(path: Path, a: Jet, b: Jet, **_: object) -> Jet:
     if a.key == b.key:
         return _power(path, a, y=2)
     slope = _scaled(a.slope, lambda: b.value) + _scaled(b.slope, lambda: a.value)
@@ -125,13 +124,13 @@ def _nonzero(x: Interval) -> Interval:
     return where(x.abs().lo > 0, x, _NAN) if np.any(x.abs().lo == 0) else x
 
 
-def _div(path: Path, a: Jet, b: Jet, **_: Any) -> Jet:
+def _div(path: Path, a: Jet, b: Jet, **_: object) -> Jet:
     inverse = _nonzero(b.value).reciprocal()
     value = a.value * inverse
     return Jet(value, _scaled(a.slope - _scaled(b.slope, lambda: value), lambda: inverse))
 
 
-def _power(path: Path, x: Jet, *, y: float, **_: Any) -> Jet:
+def _power(path: Path, x: Jet, *, y: float, **_: object) -> Jet:
     def derivative() -> Interval:
         less = point(y) - ONE  # not always a float
         ends = [x.value.power(float(exponent)) for exponent in {float(less.lo), float(less.hi)}]
@@ -142,7 +141,7 @@ def _power(path: Path, x: Jet, *, y: float, **_: Any) -> Jet:
     return Jet(base.power(y), _scaled(x.slope, derivative) if y else ZERO)
 
 
-def _pow(path: Path, x: Jet, y: Jet, **_: Any) -> Jet:
+def _pow(path: Path, x: Jet, y: Jet, **_: object) -> Jet:
     if y.slope is ZERO and np.ndim(y.value.lo) == 0 and y.value.lo == y.value.hi:
         return _power(path, x, y=float(y.value.lo))
     return RULES["exp"](path, _mul(path, y, RULES["log"](path, x)))
@@ -157,29 +156,29 @@ def _polynomial(path: Path, x: Jet, *coefficients: Jet, **_: object) -> Jet:
     return reduce(lambda total, term: _fma(path, total, x, term), reversed(coefficients))
 
 
-def _max(path: Path, a: Jet, b: Jet, **_: Any) -> Jet:
+def _max(path: Path, a: Jet, b: Jet, **_: object) -> Jet:
     first = path.side(a, b, kink=True) >= 0
     lo, hi = np.maximum(a.value.lo, b.value.lo), np.maximum(a.value.hi, b.value.hi)
     return Jet(Interval(lo, hi), where(first, a.slope, b.slope))
 
 
-def _min(path: Path, a: Jet, b: Jet, **_: Any) -> Jet:
+def _min(path: Path, a: Jet, b: Jet, **_: object) -> Jet:
     first = path.side(a, b, kink=True) < 0
     lo, hi = np.minimum(a.value.lo, b.value.lo), np.minimum(a.value.hi, b.value.hi)
     return Jet(Interval(lo, hi), where(first, a.slope, b.slope))
 
 
-def _abs(path: Path, x: Jet, *, difference: tuple[Jet, Jet] | None = None, **_: Any) -> Jet:
+def _abs(path: Path, x: Jet, *, difference: tuple[Jet, Jet] | None = None, **_: object) -> Jet:
     # logaddexp is max(a, b) + log1p(exp(−|a − b|)), whose two kinks cancel only as one fork.
     positive = path.side(*(difference or (x, _NOUGHT)), kink=True) >= 0
     return Jet(x.value.abs(), where(positive, x.slope, ZERO - x.slope))
 
 
-def _comparison(holds: Callable[[Array, float], Array]) -> Rule:
+def _comparison(holds: Callable[[np.ndarray, float], np.ndarray]) -> Rule:
     return lambda path, a, b, **_: Jet(_defined(point(holds(path.side(a, b), 0.0)), a, b))
 
 
-def _select(path: Path, which: Jet, *cases: Jet, **_: Any) -> Jet:
+def _select(path: Path, which: Jet, *cases: Jet, **_: object) -> Jet:
     value, slope = cases[0].value, cases[0].slope
     for index, case in enumerate(cases[1:], 1):
         taken = which.value.lo >= index
@@ -187,14 +186,14 @@ def _select(path: Path, which: Jet, *cases: Jet, **_: Any) -> Jet:
     return Jet(where(which.value.lo == which.value.hi, value, _NAN), slope)
 
 
-def _floor(path: Path, x: Jet, **_: Any) -> Jet:
+def _floor(path: Path, x: Jet, **_: object) -> Jet:
     lo, hi = np.floor(x.value.lo), np.floor(x.value.hi)
     path.lost |= (hi - lo > 1) & ~x.slope.is_zero()
     above = path.side(x, Jet(where(hi - lo == 1, point(hi), _NAN), ZERO, ("step", x.key))) >= 0
     return Jet(where(hi - lo == 1, point(np.where(above, hi, lo)), Interval(lo, hi)))
 
 
-def _sign(path: Path, x: Jet, **_: Any) -> Jet:
+def _sign(path: Path, x: Jet, **_: object) -> Jet:
     return Jet(_defined(point(path.side(x, _NOUGHT)), x))
 
 
@@ -203,7 +202,7 @@ def truncate(path: Path, x: Jet) -> Jet:
     return _mul(path, _sign(path, x), _floor(path, _abs(path, x)))
 
 
-def _round(path: Path, x: Jet, *, rounding_method: RoundingMethod, **_: Any) -> Jet:
+def _round(path: Path, x: Jet, *, rounding_method: RoundingMethod, **_: object) -> Jet:
     up = _floor(path, _add(path, x, constant(0.5))).value
     down = -_floor(path, _sub(path, constant(0.5), x)).value  # differs from `up` only at a tie
     to_even = rounding_method == RoundingMethod.TO_NEAREST_EVEN

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxrc._lipschitz.interval import Array
 from jaxrc._lipschitz.program import Program
 from jaxrc._lipschitz.subdivide import spread
 
@@ -23,14 +22,16 @@ class Survey(NamedTuple):
     """What sampling saw."""
 
     steepest: Secant
-    slopes: Array  # the steepest secant of each row
-    lo: Array  # the values seen in each row
-    hi: Array
+    slopes: np.ndarray  # the steepest secant of each row
+    lo: np.ndarray  # the values seen in each row
+    hi: np.ndarray
     refusal: str  # why there is no finite constant, or ""
 
 
 @np.errstate(all="ignore")
-def _secants(program: Program, scores: Array, labels: Array) -> tuple[Array, Array, Array]:
+def _secants(
+    program: Program, scores: np.ndarray, labels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Slopes between neighbouring scores, and the ends of the values."""
     values = program.values(scores, labels)
     lo, hi = values.lo, values.hi
@@ -41,7 +42,12 @@ def _secants(program: Program, scores: Array, labels: Array) -> tuple[Array, Arr
 
 @np.errstate(all="ignore")
 def survey(
-    program: Program, lo: Array, hi: Array, labels: Array, hint: Array | None, zooms: int
+    program: Program,
+    lo: np.ndarray,
+    hi: np.ndarray,
+    labels: np.ndarray,
+    hint: np.ndarray | None,
+    zooms: int,
 ) -> Survey:
     """Sample each row's range, and the cells `hint` (rows, 2); then close in on the steepest."""
     scores = spread(lo, hi, _POINTS)

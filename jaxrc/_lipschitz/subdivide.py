@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxrc._lipschitz.interval import Array, Interval
+from jaxrc._lipschitz.interval import Interval
 from jaxrc._lipschitz.program import Program
 
 TOLERANCE = 0.002  # the relative excess over a proved lower bound at which a cell is left alone
@@ -18,24 +18,24 @@ _SLIVER = 2.0**-48
 class Bounds(NamedTuple):
     """One entry for each group of cells."""
 
-    slope: Array  # a Lipschitz constant on the group, or inf
-    lo: Array  # the values
-    hi: Array
-    jump: Array  # the size of a jump that was found, or 0
-    a: Array  # the cell with the jump, or without a bound, or else with the steepest slope
-    b: Array
+    slope: np.ndarray  # a Lipschitz constant on the group, or inf
+    lo: np.ndarray  # the values
+    hi: np.ndarray
+    jump: np.ndarray  # the size of a jump that was found, or 0
+    a: np.ndarray  # the cell with the jump, or without a bound, or else with the steepest slope
+    b: np.ndarray
 
 
-def _ordinal(bits: Array) -> Array:
+def _ordinal(bits: np.ndarray) -> np.ndarray:
     """Map the bits of floats to integers in the same order, and back."""
     return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)
 
 
-def _floats_between(a: Array, b: Array) -> Array:
+def _floats_between(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return (_ordinal(b.view(np.int64)) - _ordinal(a.view(np.int64))).view(np.uint64)
 
 
-def split(a: Array, b: Array, parts: int) -> Array:
+def split(a: np.ndarray, b: np.ndarray, parts: int) -> np.ndarray:
     """Edges, of shape (cells, parts + 1), that share out the floats of each [a, b] evenly.
 
     That is linear within an octave and geometric across octaves, and reaches infinite ends.
@@ -45,7 +45,7 @@ def split(a: Array, b: Array, parts: int) -> Array:
     return _ordinal(_ordinal(a.view(np.int64))[:, None] + offsets.view(np.int64)).view(np.float64)
 
 
-def spread(lo: Array, hi: Array, parts: int) -> Array:
+def spread(lo: np.ndarray, hi: np.ndarray, parts: int) -> np.ndarray:
     """Sorted edges from each lo to its hi, at least `parts` of them even where the range is finite.
 
     The others are 0 and powers of two, where most losses do what they do.
@@ -62,7 +62,12 @@ def spread(lo: Array, hi: Array, parts: int) -> Array:
 
 @np.errstate(all="ignore")
 def bound(
-    program: Program, edges: Array, label: Interval, *, table: bool = False, rounds: int = _ROUNDS
+    program: Program,
+    edges: np.ndarray,
+    label: Interval,
+    *,
+    table: bool = False,
+    rounds: int = _ROUNDS,
 ) -> Bounds:
     """Bound the function between the edges of each row, for the label of that row.
 
@@ -76,9 +81,9 @@ def bound(
     slope, attained, jump = np.zeros((3, groups))
     lo, hi = np.full(groups, np.inf), np.full(groups, -np.inf)
     notable = np.zeros((2, groups))
-    waiting: list[Array] = []
+    waiting: list[np.ndarray] = []
 
-    def note(cells: Array) -> None:
+    def note(cells: np.ndarray) -> None:
         notable[:, group[cells]] = a[cells], b[cells]
 
     for remaining in reversed(range(rounds)):

@@ -5,13 +5,14 @@ where they are known, and otherwise covers the whole line.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxrc._core.tracing import is_traced
-from jaxrc._lipschitz.interval import Array, Interval, point
+from jaxrc._core.types import Array
+from jaxrc._lipschitz.interval import Interval, point
 from jaxrc._lipschitz.program import Program
 from jaxrc._lipschitz.rules import NoRuleError
 from jaxrc._lipschitz.subdivide import bound
@@ -26,7 +27,7 @@ _CHUNK = 16384  # rows whose temporaries stay in cache
 class Grid:
     """Cells of 2**shift floats each, so of even relative width; those nearest 0 are merged."""
 
-    dtype: Any
+    dtype: type[np.floating]
     shift: int
     merged: int  # cells on each side of 0 that count as one
     first: int
@@ -35,7 +36,9 @@ class Grid:
     hi: float
 
     @staticmethod
-    def fit(lo: float, hi: float, floor: float, top: float, cells: int, dtype: Any) -> "Grid":
+    def fit(
+        lo: float, hi: float, floor: float, top: float, cells: int, dtype: type[np.floating]
+    ) -> "Grid":
         """At most about `cells` cells over [lo, hi], fine for magnitudes from `floor` to `top`."""
         ends = _ordinals(np, np.array([max(lo, -top), min(hi, top), floor], dtype))
         start, stop, inner = (int(end) for end in ends)
@@ -46,26 +49,26 @@ class Grid:
         first, last = _cells(np, ends[:2], shift, inner >> shift)
         return Grid(dtype, shift, inner >> shift, int(first), int(max(first, last)), lo, hi)
 
-    def edges(self) -> Array:
+    def edges(self) -> np.ndarray:
         """The ends of the cells, in float64."""
         inner = np.arange(self.first + 1, self.last + 1)
         bits = (np.abs(inner) + self.merged * (inner != 0)) << self.shift
         sizes = bits.astype(f"i{np.dtype(self.dtype).itemsize}").view(self.dtype)
         return np.clip([self.lo, *(np.sign(inner) * sizes).tolist(), self.hi], self.lo, self.hi)
 
-    def index(self, xp: Any, values: Array, *, upper: bool = False) -> Array:
+    def index(self, xp: ModuleType, values: Array, *, upper: bool = False) -> Array:
         """The cell that holds each value; on an edge, the one inside a range that ends there."""
         cells = _cells(xp, _ordinals(xp, values) - int(upper), self.shift, self.merged)
         return xp.clip(cells, self.first, self.last) - self.first
 
 
-def _ordinals(xp: Any, values: Array) -> Array:
+def _ordinals(xp: ModuleType, values: Array) -> Array:
     bits = values.view(f"i{values.dtype.itemsize}")
     sign = bits >> (8 * values.dtype.itemsize - 1)
     return ((bits & xp.iinfo(bits.dtype).max) ^ sign) - sign
 
 
-def _cells(xp: Any, ordinals: Array, shift: int, merged: int) -> Array:
+def _cells(xp: ModuleType, ordinals: Array, shift: int, merged: int) -> Array:
     cells = ordinals >> shift
     return cells - xp.clip(cells, -merged - 1, merged) + (cells >> (8 * cells.dtype.itemsize - 1))
 
@@ -112,7 +115,7 @@ def _fitted_grid(lo: Array, hi: Array, cells: int) -> Grid:
     return Grid.fit(least, most, floor, top, cells, np.float64)
 
 
-def _tabulate(program: Program, edges: Array, labels: Interval) -> Array:
+def _tabulate(program: Program, edges: np.ndarray, labels: Interval) -> np.ndarray:
     """Columns whose maxima are wanted: slope, −lo and hi."""
     exact = np.array_equal(labels.lo, labels.hi)
     edges = np.broadcast_to(edges, (len(labels.lo), len(edges)))
@@ -127,12 +130,12 @@ def _tabulate(program: Program, edges: Array, labels: Interval) -> Array:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def look_up(program: Program, lo: Array, hi: Array, labels: Array, *, traced: bool) -> Array:
+def look_up(program: Program, lo: Array, hi: Array, labels: Array | None, *, traced: bool) -> Array:
     """Rows of slope bound, lowest value and highest value, of shape (3, n); infinite if unproved.
 
     Raises NoRuleError where the interpreter does.
     """
-    xp: Any = jnp if traced else np
+    xp: ModuleType = jnp if traced else np
     label_cells, rows = [point([0.0])], None
     if program.of_residual:
         labels = xp.asarray(labels, float)

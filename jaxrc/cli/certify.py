@@ -37,7 +37,7 @@ def run(settings: Settings) -> Outcome:
             "--two-sided is for a class with --loss; a table gets upper bounds on risks"
         )
     data = inputs.read(settings, streams=is_table)
-    options: dict[str, Any] = msgspec.structs.asdict(settings[Confidence])
+    options = msgspec.structs.asdict(settings[Confidence])
     options |= {"key": settings[Common].seed, "loss_range": own.range, "inequality": own.inequality}
     if is_table:
         return _models(jaxrc.certify_models(data.x, loss_type=own.loss_type, **options), data)

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -17,6 +17,10 @@ from jaxrc.cli.schema import Common, Draws, Estimating, Functions
 from jaxrc.cli.settings import Settings
 from jaxrc.cli.signals import signals
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_LIMITS = ("rtol", "atol", "seconds", "checkpoint", "shard")
 _BOUNDS_ENTRIES = 2**28
 
 
@@ -30,11 +34,8 @@ def run(settings: Settings) -> Outcome:
         cluster.join()
     data = inputs.read(settings, streams=family.streams)
     cls = inputs.make_class(settings, data)
-    problem: tuple[Any, Any, Any] = (cls, data.x, data.y)
     draws = msgspec.structs.asdict(settings[Draws])
-    limits = {
-        name: getattr(own, name) for name in ("rtol", "atol", "seconds", "checkpoint", "shard")
-    }
+    limits = {name: getattr(own, name) for name in _LIMITS}
     history: list[Estimate] | None = [] if common.plot and own.picture == "convergence" else None
     stopped = False
     try:
@@ -54,25 +55,27 @@ def run(settings: Settings) -> Outcome:
         signals.stoppable(),
     ):
         if found.kind == "lower":
-            upper = upper_side(found, *problem, key=common.seed, **draws)
+            upper = upper_side(found, cls, data.x, data.y, key=common.seed, **draws)
             record |= {"lower": as_record(found), "upper": as_record(upper)}
             rows += _rows("upper", upper)
             bounds = {"upper bound": upper.value} if upper.value < math.inf else {}
         elif math.prod(data.x.shape) <= _BOUNDS_ENTRIES if own.bounds is None else own.bounds:
-            bounds = record["bounds"] = jaxrc.bounds.closed_forms(*problem)
+            bounds = record["bounds"] = jaxrc.bounds.closed_forms(cls, data.x, data.y)
             rows += [(f"bound: {name}", rounded_up(value)) for name, value in bounds.items()]
     record |= {"interrupted": bool(signals.status), "notes": (*found.notes, *failures)}
     lines = [data.summary, table([("class", inputs.describe(settings)), *rows])]
     if signals.status:
         lines.append(f"Interrupted{': this is the estimate so far' * stopped}.")
 
-    def figure() -> Any:
-        if own.picture == "loss":
+    def figure() -> "Figure":
+        if own.picture == "loss" and (loss := inputs.make_loss(settings)):
             scores = inputs.make_scores(settings, data)
-            return jaxrc.plots.loss(inputs.make_loss(settings), scores, data.x, data.y)
+            return jaxrc.plots.loss(loss, scores, data.x, data.y)
         if own.picture == "suprema":
             size = min(found.draws, 2**16)
-            return jaxrc.plots.suprema(jaxrc.quantile(*problem, key=common.seed, draws=size))
+            return jaxrc.plots.suprema(
+                jaxrc.quantile(cls, data.x, data.y, key=common.seed, draws=size)
+            )
         return jaxrc.plots.convergence(history or [found], bounds)
 
     return Outcome(lines, record, figure, status=2 if failures else 0)

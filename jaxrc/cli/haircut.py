@@ -1,6 +1,7 @@
 """`jaxrc haircut`."""
 
-import msgspec
+import numpy as np
+from msgspec.structs import asdict
 
 import jaxrc
 from jaxrc._core.errors import InputError
@@ -25,14 +26,12 @@ _EACH = ("sharpe", "adjusted_sharpe", "flip_thresholds", "passes_ras", "passes_f
 
 def run(settings: Settings) -> Outcome:
     """The haircut, and one row for each strategy."""
-    options = msgspec.structs.asdict(settings[Backtest]) | msgspec.structs.asdict(
-        settings[Confidence]
-    )
+    options = asdict(settings[Backtest]) | asdict(settings[Confidence])
     if options["periods_per_year"] is None:
         raise InputError("give --periods-per-year: 12 for monthly returns, 252 for daily ones")
     data = inputs.read(settings)
     names = [data.name(column) for column in range(data.x.shape[1])]
-    found = jaxrc.haircut(data.x, key=settings[Common].seed, names=names, **options)
+    found = jaxrc.haircut(np.asarray(data.x), key=settings[Common].seed, names=names, **options)
     overall = {name: getattr(found, name) for name in _OVERALL}
     columns = {"strategy": names} | {name: getattr(found, name).tolist() for name in _EACH}
     strategies = [

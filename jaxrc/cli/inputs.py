@@ -1,19 +1,21 @@
 """The table and the class that the settings name."""
 
 import inspect
-import math
 import os
 import pkgutil
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 import jaxrc
 from jaxrc._core.errors import InputError
 from jaxrc.classes.base import FunctionClass, check_class
 from jaxrc.cli.schema import CLASSES, DEFAULT_CLASS, Family, Functions, Input
 from jaxrc.cli.settings import Settings
+from jaxrc.losses import Loss
 from jaxrc.tables import TableOptions
 from jaxrc.tables.read import read_table, stream_table, table_format
 
@@ -24,8 +26,8 @@ _FAMILIES = CLASSES | {"model": Family("", "model")}
 class Data(NamedTuple):
     """A table as it was read."""
 
-    x: Any
-    y: Any
+    x: "np.ndarray | jaxrc.Stream"
+    y: np.ndarray | None
     names: tuple[str, ...] | None
     summary: str
 
@@ -66,13 +68,13 @@ def family(chosen: Functions) -> Family:
     return _FAMILIES[name]
 
 
-def make_loss(settings: Settings) -> Any:
+def make_loss(settings: Settings) -> Loss | None:
     """The chain of losses, or None."""
     chain = None
     for text in settings[Functions].loss or ():
         name, _, numbers = text.strip().partition("=")
         if ":" in name:
-            loss = jaxrc.Loss(_resolve(name, settings))
+            loss = Loss(_resolve(name, settings))
         else:
             names = sorted(set(jaxrc.losses.__all__) - {"Loss", "as_loss"})
             if name not in names:
@@ -97,7 +99,7 @@ def make_scores(settings: Settings, data: Data) -> FunctionClass:
             loss.check_labels(None)
         except InputError:
             raise InputError(f"the loss {loss.name} needs labels: give --label COLUMN") from None
-    if loss is not None and loss.is_vector and "outputs" in flags.split():
+    if loss and loss.is_vector and data.y is not None and "outputs" in flags.split():
         given.setdefault("outputs", max(2, int(data.y.max()) + 1))
     if chosen.model is None:
         return pkgutil.resolve_name(make)(**given)
@@ -107,11 +109,13 @@ def make_scores(settings: Settings, data: Data) -> FunctionClass:
     return cls
 
 
-def make_class(settings: Settings, data: Data, transform: Any = None) -> FunctionClass:
+def make_class(
+    settings: Settings, data: Data, transform: Callable[..., FunctionClass] = jaxrc.contract
+) -> FunctionClass:
     """The class with its loss, applied by `transform` or by contraction, and symmetrised."""
     cls = make_scores(settings, data)
     if (loss := make_loss(settings)) is not None:
-        cls = (transform or jaxrc.contract)(loss, cls)
+        cls = transform(loss, cls)
     return jaxrc.symmetrize(cls) if settings[Functions].symmetrize else cls
 
 
@@ -139,20 +143,18 @@ def linear(
     norm: float | str | None = None, box: tuple[float, float] | None = None, **given: Any
 ) -> FunctionClass:
     """`Linear`, with the sets of weights that --box and --norm simplex name."""
-    if box is not None:
-        return jaxrc.Linear(norm=norm, weights=jaxrc.sets.Box(*box), **given)
+    if box is not None and norm is not None:
+        raise InputError("--box and --norm each name the weights: give one of them")
     if norm == "simplex":
         return jaxrc.Linear(weights=jaxrc.sets.Simplex(given.pop("radius", 1.0)), **given)
     try:
-        order = 2 if norm is None else float(norm)
+        order = None if norm is None else float(norm)
     except ValueError:
-        order = math.nan
-    if math.isnan(order):
-        raise InputError(f"--norm must be a number from 1 to inf, or simplex; got {norm!r}")
-    return jaxrc.Linear(norm=order, **given)
+        raise InputError(f"--norm is a number from 1 to inf, or simplex; got {norm!r}") from None
+    return jaxrc.Linear(norm=order, weights=box and jaxrc.sets.Box(*box), **given)
 
 
-def _resolve(name: str, settings: Settings) -> Any:
+def _resolve(name: str, settings: Settings) -> Callable[..., Any]:
     """A user's function, from beside the config, the working directory or an installed package."""
     sys.path += [path for path in settings.module_folders if path not in sys.path]
     try:

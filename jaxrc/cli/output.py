@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -19,6 +19,9 @@ from jaxrc._core.text import printable
 from jaxrc.cli.schema import Common
 from jaxrc.cli.settings import Settings
 from jaxrc.cli.signals import signals
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 FORMAT = 1
 
@@ -36,7 +39,7 @@ class Outcome:
 
     lines: list[str]
     record: dict[str, Any]
-    figure: Callable[[], Any]
+    figure: Callable[[], "Figure"]
     rows: list[dict[str, Any]] | None = None
     status: int = 0
 
@@ -103,7 +106,7 @@ def _show(text: str) -> None:
         raise
 
 
-def table(rows: Iterable[Sequence[Any]], header: Sequence[str] = ()) -> str:
+def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> str:
     """Aligned columns. With a `header`, all but the first are numbers, set to the right."""
     from rich.console import Console
     from rich.table import Table
@@ -113,13 +116,8 @@ def table(rows: Iterable[Sequence[Any]], header: Sequence[str] = ()) -> str:
         grid.add_column(printable(name), justify="right" if index else "left")
     for row in rows:
         grid.add_row(*(printable(str(cell)) for cell in row))
-    plain: dict[str, Any] = {
-        "markup": False,
-        "emoji": False,
-        "highlight": False,
-        "color_system": None,
-    }
-    Console(file=(text := io.StringIO()), width=10_000, **plain).print(grid)
+    text = io.StringIO()
+    Console(file=text, width=10_000, markup=False, emoji=False, color_system=None).print(grid)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
@@ -129,7 +127,7 @@ def _encode(value: object) -> bytes:
 
 
 def _as_csv(rows: list[dict[str, Any]]) -> str:
-    def cell(value: Any) -> Any:
+    def cell(value: object) -> object:
         if isinstance(value, dict | list | tuple):
             return _encode(value).decode()
         if not isinstance(value, str):

@@ -5,7 +5,6 @@ import numbers
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +13,8 @@ import numpy as np
 from jaxrc._core.errors import InputError
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.tracing import is_traced
+from jaxrc._core.types import Array, ArrayLike
 from jaxrc._lipschitz.constants import Constants, checked_ranges, is_range, per_example
-from jaxrc._lipschitz.interval import Array
 from jaxrc._lipschitz.pointwise import check_pointwise
 from jaxrc._lipschitz.program import label_use
 from jaxrc._lipschitz.table import outward
@@ -36,9 +35,9 @@ _OPTAX_VECTOR_LOSSES = {
 class _OfMargin:
     """fn(margin, 1). Unlike a lambda it equals another made from the same function."""
 
-    fn: Callable[..., Any]
+    fn: Callable[..., Array]
 
-    def __call__(self, margin: Any) -> Any:
+    def __call__(self, margin: Array) -> Array:
         return self.fn(margin, 1.0)
 
 
@@ -59,7 +58,7 @@ class Loss:
     steps: tuple[Step, ...]
     name: str = static()
 
-    def __init__(self, fn: Callable[..., Any], lipschitz: float | None = None) -> None:
+    def __init__(self, fn: Callable[..., Array], lipschitz: float | None = None) -> None:
         if not callable(fn):
             raise InputError(f"a loss is a function of a score, or of a score and a label: {fn!r}")
         if lipschitz is not None:
@@ -92,7 +91,7 @@ class Loss:
         """Whether the score of an example is a vector, with one entry per class."""
         return self.steps[0].label == "class"
 
-    def then(self, outer: Callable[..., Any]) -> "Loss":
+    def then(self, outer: Callable[..., Array]) -> "Loss":
         """This loss followed by `outer`."""
         outer = as_loss(outer).after(self)
         return chain(f"{outer.name} @ {self.name}", *self.steps, *outer.steps)
@@ -105,20 +104,20 @@ class Loss:
         later = [step for step in self.steps if not (has_margin and step.label == "sign")]
         return chain(self.name, *later or [Step(jnp.positive)])
 
-    def __matmul__(self, inner: Callable[..., Any]) -> "Loss":
+    def __matmul__(self, inner: Callable[..., Array]) -> "Loss":
         return as_loss(inner).then(self)
 
-    def __rmatmul__(self, outer: Callable[..., Any]) -> "Loss":
+    def __rmatmul__(self, outer: Callable[..., Array]) -> "Loss":
         return self.then(outer)
 
-    def check_labels(self, labels: Any, classes: int | None = None) -> Any:
+    def check_labels(self, labels: ArrayLike | None, classes: int | None = None) -> bool | Array:
         """Refuse labels that the loss cannot use. For traced labels, return whether it can."""
-        valid = True
+        valid: bool | Array = True
         for use in {step.label for step in self.steps}:
             valid = valid & valid_labels(use, labels, classes)
         return valid
 
-    def __call__(self, score: Any, label: Any = None) -> jax.Array:
+    def __call__(self, score: ArrayLike, label: ArrayLike | None = None) -> jax.Array:
         """The loss of each example. Scores, less a last axis of classes, broadcast with labels."""
         score = jnp.asarray(score)
         score = score.astype(jnp.result_type(score, float))
@@ -134,7 +133,7 @@ class Loss:
         value = jnp.vectorize(partial(_apply, self.steps), signature=signature)(score, label)
         return value * jnp.where(valid, 1.0, jnp.nan) if is_traced(valid) else value
 
-    def scalar_form(self, labels: Any) -> tuple[Callable[[Any, Any], Any], Any]:
+    def scalar_form(self, labels: Array | None) -> tuple[Callable[..., Array], Array | None]:
         """The function and the labels that `lipschitz` examines. Binary labels may be left out."""
         if self.is_vector:
             raise InputError(f"{self.name} takes a vector of scores: use its `constants` method")
@@ -144,7 +143,12 @@ class Loss:
         return partial(_apply, self.steps), labels if _uses_labels(self.steps) else None
 
     def constants(
-        self, lo: Any, hi: Any, labels: Any = None, *, classes: int | None = None
+        self,
+        lo: ArrayLike,
+        hi: ArrayLike,
+        labels: ArrayLike | None = None,
+        *,
+        classes: int | None = None,
     ) -> Constants:
         """The Lipschitz constant of each example's loss on its range of scores, and its values.
 
@@ -183,7 +187,7 @@ def chain(name: str, *steps: Step) -> Loss:
     return loss
 
 
-def as_loss(fn: Callable[..., Any]) -> Loss:
+def as_loss(fn: Callable[..., Array]) -> Loss:
     """A `Loss` as it is, and a plain function as `Loss(fn)`."""
     return fn if isinstance(fn, Loss) else Loss(fn)
 
@@ -198,7 +202,7 @@ def _uses_labels(steps: Iterable[Step]) -> bool:
     return any(step.label != "unused" for step in steps)
 
 
-def _apply(steps: Iterable[Step], score: Any, label: Any) -> Any:
+def _apply(steps: Iterable[Step], score: Array, label: Array | None) -> Array:
     for step in steps:
         score = step(score, label)
     return score
@@ -219,7 +223,12 @@ def _runs(steps: tuple[Step, ...], traced: bool) -> list[tuple[Step, ...]]:
 
 
 def _bound(
-    run: tuple[Step, ...], lo: Array, hi: Array, labels: Array, classes: int | None, traced: bool
+    run: tuple[Step, ...],
+    lo: Array,
+    hi: Array,
+    labels: Array | None,
+    classes: int | None,
+    traced: bool,
 ) -> Constants:
     step = run[0]
     if step.closed_form is None or not _has_closed_form(step, traced):

@@ -5,14 +5,14 @@ be traced, and the rest of the loss is still a fixed function that the prover ca
 """
 
 import numbers
-from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxrc._core.errors import InputError
 from jaxrc._core.tracing import is_traced
-from jaxrc._lipschitz.interval import Array
+from jaxrc._core.types import Array, Scalar
 from jaxrc._lipschitz.table import outward
 from jaxrc.losses._loss import Loss, chain
 from jaxrc.losses._step import MARGIN, Step, optax_losses
@@ -20,20 +20,21 @@ from jaxrc.losses._step import MARGIN, Step, optax_losses
 _Bounds = tuple[Array, Array, Array]
 
 
-def _number(name: str, value: Any, *, positive: bool = False, finite: bool = True) -> Any:
+def _number(name: str, value: Scalar, *, positive: bool = False, finite: bool = True) -> Scalar:
     if np.ndim(value) or not (
         is_traced(value) or isinstance(np.asarray(value).item(), numbers.Real)
     ):
         raise InputError(f"{name} must be one number, not {value!r}")
-    value = value.astype(float) if is_traced(value) else float(value)
-    valid = (value > 0 if positive else value == value) & (abs(value) < np.inf if finite else True)
+    value = jnp.asarray(value, float) if is_traced(value) else float(value)
+    valid = value > 0 if positive else value == value
+    valid &= (-np.inf < value) & (value < np.inf) if finite else True
     wanted = (
         "a positive, finite number" if positive else "a finite number" if finite else "a number"
     )
     return _required(valid, value, f"{name} must be {wanted}")
 
 
-def _required(valid: Any, value: Any, message: str) -> Any:
+def _required(valid: bool | Array, value: Scalar, message: str) -> Scalar:
     if is_traced(valid):
         return jnp.where(valid, value, jnp.nan)
     if not valid:
@@ -41,56 +42,56 @@ def _required(valid: Any, value: Any, message: str) -> Any:
     return value
 
 
-def _times_bounds(lo: Array, hi: Array, label: None, factor: Any) -> _Bounds:
+def _times_bounds(lo: Array, hi: Array, label: None, factor: Scalar) -> _Bounds:
     a, b = (jnp.where(factor == 0, 0.0, factor * end) for end in (lo, hi))
     slope = jnp.full_like(a, outward(jnp.abs(factor), 1))
     return slope, outward(jnp.minimum(a, b), -1), outward(jnp.maximum(a, b), 1)
 
 
-def _over_bounds(lo: Array, hi: Array, label: None, divisor: Any) -> _Bounds:
+def _over_bounds(lo: Array, hi: Array, label: None, divisor: Scalar) -> _Bounds:
     return _times_bounds(lo, hi, label, 1 / divisor)
 
 
-def _clip_bounds(lo: Array, hi: Array, label: None, least: Any, most: Any) -> _Bounds:
+def _clip_bounds(lo: Array, hi: Array, label: None, least: Scalar, most: Scalar) -> _Bounds:
     lo, hi = jnp.clip(lo, least, most), jnp.clip(hi, least, most)
     return jnp.sign(hi - lo), outward(lo, -1), outward(hi, 1)
 
 
-def _times(factor: Any) -> Step:
+def _times(factor: Scalar) -> Step:
     return Step(jnp.multiply, (factor,), closed_form=_times_bounds)
 
 
-def _over(divisor: Any) -> Step:
+def _over(divisor: Scalar) -> Step:
     return Step(jnp.divide, (divisor,), closed_form=_over_bounds)
 
 
-def _residual(score: Any, label: Any) -> Any:
+def _residual(score: jax.Array, label: Array) -> jax.Array:
     return score - jnp.asarray(label, jnp.result_type(score))
 
 
-def _squared(residual: Any) -> Any:
+def _squared(residual: jax.Array) -> jax.Array:
     return optax_losses().squared_error(residual)
 
 
-def _huber(residual: Any) -> Any:
+def _huber(residual: jax.Array) -> jax.Array:
     # The maximum changes no value, but keeps the enclosure of the values from dipping below 0.
     return jnp.maximum(optax_losses().huber_loss(residual), 0.0)
 
 
-def _hinge(margin: Any) -> Any:
+def _hinge(margin: jax.Array) -> jax.Array:
     return optax_losses().hinge_loss(margin, 1.0)
 
 
-def _logistic(margin: Any) -> Any:
+def _logistic(margin: jax.Array) -> jax.Array:
     # optax's cross-entropy adds 0 times the other class's term, which is NaN at an infinite margin.
     return jnp.logaddexp(-margin, 0.0)
 
 
-def _exponential(margin: Any) -> Any:
+def _exponential(margin: jax.Array) -> jax.Array:
     return jnp.exp(-margin)
 
 
-def _ramp(margin: Any) -> Any:
+def _ramp(margin: jax.Array) -> jax.Array:
     return jnp.clip(1 - margin, 0.0, 1.0)
 
 
@@ -107,7 +108,7 @@ def absolute() -> Loss:
     return chain("absolute", _RESIDUAL, Step(jnp.abs))
 
 
-def huber(delta: Any = 1.0) -> Loss:
+def huber(delta: Scalar = 1.0) -> Loss:
     """r²/2 for |r| ≤ δ and δ·(|r| − δ/2) beyond, where r = s − y. Its constant is at most δ."""
     delta = _number("delta", delta, positive=True)
     return chain("huber", _RESIDUAL, _over(delta), Step(_huber), _times(delta), _times(delta))
@@ -133,24 +134,24 @@ def exponential() -> Loss:
     return chain("exponential", MARGIN, Step(_exponential))
 
 
-def ramp(margin: Any = 1.0) -> Loss:
+def ramp(margin: Scalar = 1.0) -> Loss:
     """min(1, max(0, 1 − m/ρ)) of the margin m, with ρ = `margin`. Its constant is at most 1/ρ."""
     return chain("ramp", MARGIN, _over(_number("margin", margin, positive=True)), Step(_ramp))
 
 
-def clip(lo: Any = -np.inf, hi: Any = np.inf) -> Loss:
+def clip(lo: Scalar = -np.inf, hi: Scalar = np.inf) -> Loss:
     """min(hi, max(lo, s))."""
     lo, hi = _number("lo", lo, finite=False), _number("hi", hi, finite=False)
     hi = _required((lo <= hi) & (lo < np.inf) & (hi > -np.inf), hi, "hi must be at least lo")
     return chain("clip", Step(jnp.clip, (lo, hi), closed_form=_clip_bounds))
 
 
-def scale(factor: Any) -> Loss:
+def scale(factor: Scalar) -> Loss:
     """factor·s."""
     return chain("scale", _times(_number("factor", factor)))
 
 
-def constant(value: Any = 0.0) -> Loss:
+def constant(value: Scalar = 0.0) -> Loss:
     """The same value for every score. Its constant is 0."""
     value = _number("value", value)
     return chain("constant", *clip(value, value).steps)

@@ -3,7 +3,8 @@
 import pkgutil
 import sys
 from collections.abc import Callable
-from typing import Any, Literal
+from types import ModuleType
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ import numpy as np
 from jaxrc._core.errors import InputError
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.tracing import is_traced
-from jaxrc._lipschitz.interval import Array
+from jaxrc._core.types import Array, ArrayLike, Scalar
 
 # "sign" is a binary label and "class" an index into a vector of scores.
 LabelUse = Literal["unused", "optional", "required", "sign", "class"]
@@ -28,13 +29,13 @@ class Step:
         declared: A Lipschitz constant that the user claims.
     """
 
-    fn: Callable[..., Any] = static()
-    parameters: tuple[Any, ...] = ()
+    fn: Callable[..., Array] = static()
+    parameters: tuple[Scalar, ...] = ()
     label: LabelUse = static(default="unused")
     closed_form: Callable[..., tuple[Array, Array, Array]] | None = static(default=None)
     declared: float | None = static(default=None)
 
-    def __call__(self, score: Any, label: Any) -> Any:
+    def __call__(self, score: Array, label: Array | None) -> Array:
         if self.label == "unused" or label is None:
             return self.fn(score, *self.parameters)
         return self.fn(score, label, *self.parameters)
@@ -50,13 +51,13 @@ class Step:
         vars(self).update(state, fn=pkgutil.resolve_name(fn) if isinstance(fn, str) else fn)
 
 
-def valid_labels(use: LabelUse, labels: Any, classes: int | None) -> Any:
+def valid_labels(use: LabelUse, labels: ArrayLike | None, classes: int | None) -> bool | Array:
     """Whether the labels suit a step. Refuses unsuitable ones, unless they are traced."""
     if labels is None and use not in ("unused", "optional"):
         raise InputError("this loss needs labels: pass them")
     if use not in ("sign", "class"):
         return True
-    xp: Any = jnp if is_traced(labels) else np
+    xp: ModuleType = jnp if is_traced(labels) else np
     labels = xp.asarray(labels)
     if labels.dtype.kind not in "biuf":
         raise InputError(f"labels must be numbers, not {labels.dtype}")
@@ -74,7 +75,7 @@ def valid_labels(use: LabelUse, labels: Any, classes: int | None) -> Any:
     return valid
 
 
-def signed(score: Any, label: Any) -> Any:
+def signed(score: Array, label: Array) -> Array:
     """The margin y·s, with the label 0 read as −1."""
     return jnp.where(label > 0, score, -score)
 
@@ -86,7 +87,7 @@ def _margin_bounds(lo: Array, hi: Array, label: Array) -> tuple[Array, Array, Ar
 MARGIN = Step(signed, label="sign", closed_form=_margin_bounds)
 
 
-def optax_losses() -> Any:
+def optax_losses() -> ModuleType:
     """`optax.losses`, imported on first use to keep `import jaxrc` quick."""
     # The first use is usually under a trace, and importing optax creates arrays.
     with jax.core.eval_context():

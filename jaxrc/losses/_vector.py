@@ -3,25 +3,27 @@
 Their constants are for the Euclidean norm; docs/losses.md has the proofs.
 """
 
-from typing import Any
+from types import ModuleType
+from typing import Annotated
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxrc._core.tracing import is_traced
-from jaxrc._lipschitz.interval import Array
+from jaxrc._core.types import Array
 from jaxrc.losses._loss import Loss, chain
 from jaxrc.losses._step import Step, optax_losses
 
 
-def _width(lo: Array, hi: Array) -> tuple[Any, Array, float]:
+def _width(lo: Array, hi: Array) -> tuple[ModuleType, Array, float]:
     """The array module, an upper bound on hi − lo, and a factor that covers a few roundings."""
-    xp: Any = jnp if is_traced(lo, hi) else np
+    xp: ModuleType = jnp if is_traced(lo, hi) else np
     slack = 1 + 16 * float(xp.finfo((hi - lo).dtype).eps)
     return xp, (hi - lo) * slack, slack
 
 
-def _cross_entropy(scores: Any, label: Any) -> Any:
+def _cross_entropy(scores: Annotated[jax.Array, "classes"], label: jax.Array) -> jax.Array:
     return optax_losses().softmax_cross_entropy_with_integer_labels(scores, label.astype(int))
 
 
@@ -34,7 +36,7 @@ def _cross_entropy_bounds(lo: Array, hi: Array, classes: int) -> tuple[Array, Ar
     return 2**0.5 * slack / (1 + odds), least, (against + xp.log1p(odds)) * slack
 
 
-def _margin(scores: Any, label: Any) -> Any:
+def _margin(scores: Annotated[jax.Array, "classes"], label: jax.Array) -> jax.Array:
     own = jnp.arange(len(scores)) == label.astype(int)
     return jnp.sum(jnp.where(own, scores, 0.0)) - jnp.max(jnp.where(own, -jnp.inf, scores))
 

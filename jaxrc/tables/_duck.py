@@ -4,15 +4,18 @@ import glob
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxrc._core.errors import InputError
 
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
 
 @contextmanager
-def connect(path: str) -> Iterator[tuple[Any, str]]:
+def connect(path: str) -> Iterator[tuple["DuckDBPyConnection", str]]:
     """A connection that loads no extension, and a pattern that matches `path` and nothing else.
 
     Pass the pattern as a parameter. DuckDB's errors leave as InputError.
@@ -37,7 +40,11 @@ def connect(path: str) -> Iterator[tuple[Any, str]]:
         raise InputError(str(error).splitlines()[0]) from error
 
 
-def fetch(result: Any) -> list[np.ndarray]:
+def fetch(result: "DuckDBPyConnection") -> list[np.ndarray]:
     """The columns of numbers, times and text in a result, with NaN, NaT and "" for NULL."""
-    null: dict[str, Any] = {"f": np.nan, "M": np.datetime64("NaT", "us"), "O": ""}
+    null: dict[str, float | str | np.generic] = {
+        "f": np.nan,
+        "M": np.datetime64("NaT", "us"),
+        "O": "",
+    }
     return [np.ma.filled(x, null[x.dtype.kind]) for x in result.fetchnumpy().values()]
