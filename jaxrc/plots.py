@@ -114,8 +114,7 @@ def certificate(found: "jaxrc.Certificate | jaxrc.MarginCertificate | jaxrc.Mode
     axes.bar_label(drawn, [rounded_up(end) for end in ends], padding=3)
     axes.set(xlabel=what, xlim=(min(0, ends.min()), 1.15 * max(ends.max(), 1e-300)))
     axes.invert_yaxis()
-    figure.legend(loc="outside lower center", ncols=3, frameon=False)
-    return figure
+    return _with_legend(figure)
 
 
 def haircut(found: "jaxrc.Haircut") -> Figure:
@@ -142,8 +141,7 @@ def haircut(found: "jaxrc.Haircut") -> Figure:
     )
     axes.set_xlabel("annualised Sharpe ratio")
     axes.invert_yaxis()
-    figure.legend(loc="outside lower center", ncols=3, frameon=False)
-    return figure
+    return _with_legend(figure)
 
 
 def loss(
@@ -176,10 +174,7 @@ def loss(
     )
     values.set(xlabel="score", ylabel="loss")
     slopes.set(xlabel="score", ylabel="|slope|", ylim=(0, None))
-    figure.legend(
-        *slopes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
-    )
-    return figure
+    return _with_legend(figure)
 
 
 def bench(*reports: "Report") -> Figure:
@@ -204,8 +199,7 @@ def bench(*reports: "Report") -> Figure:
     axes.set_yticks(range(len(names)), names)
     axes.set(xscale="log", xlabel="draws a second, warm")
     axes.invert_yaxis()
-    figure.legend(loc="outside lower center", ncols=3, frameon=False)
-    return figure
+    return _with_legend(figure)
 
 
 def _figure(title: str, panels: int = 1, height: float = 4.2) -> tuple[Figure, list[Axes]]:
@@ -215,6 +209,12 @@ def _figure(title: str, panels: int = 1, height: float = 4.2) -> tuple[Figure, l
     for panel in axes:
         panel.spines[["top", "right"]].set_visible(False)
     return figure, axes
+
+
+def _with_legend(figure: Figure) -> Figure:
+    entries = figure.axes[-1].get_legend_handles_labels()
+    figure.legend(*entries, loc="outside lower center", ncols=3, frameon=False)
+    return figure
 
 
 def _band(axes: Axes, places: Sequence[float], estimates: Sequence[Estimate]) -> None:

@@ -6,6 +6,7 @@ the hull of both sides at each fork instead would give Huber's loss the slope 2 
 narrow, that holds its kink.
 """
 
+import operator
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import reduce
@@ -286,12 +287,7 @@ RULES: dict[str, Rule] = {
     "floor": _floor,
     "ceil": lambda p, x, **_: _neg(p, _floor(p, _neg(p, x))),
     "round": _round,
-    "lt": _comparison(np.less),
-    "le": _comparison(np.less_equal),
-    "gt": _comparison(np.greater),
-    "ge": _comparison(np.greater_equal),
-    "eq": _comparison(np.equal),
-    "ne": _comparison(np.not_equal),
+    **{name: _comparison(getattr(operator, name)) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
     "is_finite": lambda p, x, **_: Jet(_defined(point(x.value.abs().lo < np.inf), x)),
     "and": _min,
     "or": _max,

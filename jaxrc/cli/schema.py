@@ -3,10 +3,9 @@
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
-from msgspec import Meta
 
 from jaxrc.bench.suite import Suite
-from jaxrc.tables.options import TableOptions
+from jaxrc.tables.options import TableOptions, doc
 
 
 class Family(NamedTuple):
@@ -33,20 +32,17 @@ class Group(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 class Common(Group, frozen=True, kw_only=True):
     """output"""
 
-    seed: Annotated[int, Meta(description="Fixes the signs. The default is 0.")] = 0
-    json: Annotated[bool, Meta(description="Print the result as JSON.")] = False
-    output: Annotated[str | None, Meta(description="Write the result to a .json or .csv file.")] = (
-        None
-    )
-    plot: Annotated[str | None, Meta(description="Draw the result in a .png or .svg file.")] = None
+    seed: Annotated[int, doc("Fixes the signs. The default is 0.")] = 0
+    json: Annotated[bool, doc("Print the result as JSON.")] = False
+    output: Annotated[str | None, doc("Write the result to a .json or .csv file.")] = None
+    plot: Annotated[str | None, doc("Draw the result in a .png or .svg file.")] = None
 
 
 class Input(Group, frozen=True, kw_only=True):
     """input"""
 
     file: Annotated[
-        str | None,
-        Meta(description="A CSV, TSV, gzip, Parquet, NPY or NPZ table, or - for standard input."),
+        str | None, doc("A CSV, TSV, gzip, Parquet, NPY or NPZ table, or - for standard input.")
     ] = None
 
 
@@ -55,87 +51,78 @@ class Functions(Group, frozen=True, kw_only=True):
 
     cls: Annotated[
         Literal[*CLASSES] | None,  # type: ignore[valid-type]
-        Meta(description="The default is finite: each column holds one function's values."),
+        doc("The default is finite: each column holds one function's values."),
     ] = msgspec.field(name="class", default=None)
     model: Annotated[
-        str | None,
-        Meta(description="module:function. It takes the number of columns and returns a class."),
+        str | None, doc("module:function. It takes the number of columns and returns a class.")
     ] = None
     radius: Annotated[
-        list[float] | None,
-        Meta(description="The norm budget, 1 by default; or one for each layer."),
+        list[float] | None, doc("The norm budget, 1 by default; or one for each layer.")
     ] = None
     norm: Annotated[
         float | str | None,
-        Meta(
-            description="linear: p from 1 to inf, or simplex. mlp: frobenius, spectral or row_l1."
-        ),
+        doc("linear: p from 1 to inf, or simplex. mlp: frobenius, spectral or row_l1."),
     ] = None
-    box: Annotated[
-        tuple[float, float] | None, Meta(description="linear: every weight lies between these.")
-    ] = None
-    intercept: Annotated[float | None, Meta(description="linear: the intercept's budget.")] = None
+    box: Annotated[tuple[float, float] | None, doc("linear: every weight lies between these.")] = (
+        None
+    )
+    intercept: Annotated[float | None, doc("linear: the intercept's budget.")] = None
     kernel: Annotated[
-        str | None,
-        Meta(description="rbf (the default), laplacian, polynomial, linear, precomputed."),
+        str | None, doc("rbf (the default), laplacian, polynomial, linear, precomputed.")
     ] = None
-    gamma: Annotated[float | None, Meta(description="kernel: 1 / columns by default.")] = None
-    degree: Annotated[int | None, Meta(description="polynomial kernel: 3 by default.")] = None
-    coef0: Annotated[float | None, Meta(description="polynomial kernel: 1 by default.")] = None
-    hidden: Annotated[list[int] | None, Meta(description="mlp: the widths, 32 by default.")] = None
-    activation: Annotated[Literal["relu", "tanh"] | None, Meta(description="mlp.")] = None
-    bias: Annotated[list[float] | None, Meta(description="mlp: the biases' budget.")] = None
+    gamma: Annotated[float | None, doc("kernel: 1 / columns by default.")] = None
+    degree: Annotated[int | None, doc("polynomial kernel: 3 by default.")] = None
+    coef0: Annotated[float | None, doc("polynomial kernel: 1 by default.")] = None
+    hidden: Annotated[list[int] | None, doc("mlp: the widths, 32 by default.")] = None
+    activation: Annotated[Literal["relu", "tanh"] | None, doc("mlp.")] = None
+    bias: Annotated[list[float] | None, doc("mlp: the biases' budget.")] = None
     outputs: Annotated[
-        int | None,
-        Meta(description="Scores per example. A multi-class loss takes it from the labels."),
+        int | None, doc("Scores per example. A multi-class loss takes it from the labels.")
     ] = None
     loss: Annotated[
         list[str] | None,
-        Meta(
-            description="Losses to apply in turn: hinge, or squared,clip=0:1, or module:function."
-        ),
+        doc("Losses to apply in turn: hinge, or squared,clip=0:1, or module:function."),
     ] = None
     symmetrize: Annotated[
-        bool, Meta(description="Add each function's negative: the absolute-value convention.")
+        bool, doc("Add each function's negative: the absolute-value convention.")
     ] = False
 
 
 class Draws(Group, frozen=True, kw_only=True):
     """signs"""
 
-    draws: Annotated[int | None, Meta(description="The number of sign vectors.")] = None
-    signs: Annotated[
-        Literal["auto", "hadamard", "iid", "exhaustive"], Meta(description="How to make them.")
-    ] = "auto"
+    draws: Annotated[int | None, doc("The number of sign vectors.")] = None
+    signs: Annotated[Literal["auto", "hadamard", "iid", "exhaustive"], doc("How to make them.")] = (
+        "auto"
+    )
 
 
 class Estimating(Group, frozen=True, kw_only=True):
     """estimate"""
 
-    rtol: Annotated[float | None, Meta(description="Stop at this relative standard error.")] = None
-    atol: Annotated[float | None, Meta(description="Stop at this standard error.")] = None
-    seconds: Annotated[float | None, Meta(description="Stop after about this long.")] = None
-    checkpoint: Annotated[str | None, Meta(description="A file to save to and resume from.")] = None
-    shard: Annotated[
-        Literal["auto", "blocks", "rows"], Meta(description="What several devices divide.")
-    ] = "auto"
-    distributed: Annotated[
-        bool, Meta(description="Join the other processes of a Slurm or Open MPI job.")
-    ] = False
+    rtol: Annotated[float | None, doc("Stop at this relative standard error.")] = None
+    atol: Annotated[float | None, doc("Stop at this standard error.")] = None
+    seconds: Annotated[float | None, doc("Stop after about this long.")] = None
+    checkpoint: Annotated[str | None, doc("A file to save to and resume from.")] = None
+    shard: Annotated[Literal["auto", "blocks", "rows"], doc("What several devices divide.")] = (
+        "auto"
+    )
+    distributed: Annotated[bool, doc("Join the other processes of a Slurm or Open MPI job.")] = (
+        False
+    )
     bounds: Annotated[
-        bool | None,
-        Meta(description="Show closed-form bounds. On, unless they take another pass over 1 GB."),
+        bool | None, doc("Show closed-form bounds. On, unless they take another pass over 1 GB.")
     ] = None
-    picture: Annotated[
-        Literal["convergence", "suprema", "loss"], Meta(description="What --plot draws.")
-    ] = "convergence"
+    picture: Annotated[Literal["convergence", "suprema", "loss"], doc("What --plot draws.")] = (
+        "convergence"
+    )
 
 
 class Confidence(Group, frozen=True, kw_only=True):
     """confidence"""
 
-    delta: Annotated[float, Meta(description="The chance of failure. The default is 0.05.")] = 0.05
-    draws: Annotated[int | None, Meta(description="The number of sign vectors.")] = None
+    delta: Annotated[float, doc("The chance of failure. The default is 0.05.")] = 0.05
+    draws: Annotated[int | None, doc("The number of sign vectors.")] = None
 
 
 class Certifying(Group, frozen=True, kw_only=True):
@@ -143,51 +130,50 @@ class Certifying(Group, frozen=True, kw_only=True):
 
     range: Annotated[
         tuple[float, float] | None,
-        Meta(description="The least and greatest loss on the whole population. Required."),
+        doc("The least and greatest loss on the whole population. Required."),
     ] = None
     inequality: Annotated[
         Literal["mcdiarmid", "bousquet"],
-        Meta(description="For the Rademacher bound. bousquet uses the variance."),
+        doc("For the Rademacher bound. bousquet uses the variance."),
     ] = "mcdiarmid"
     loss_type: Annotated[
         Literal["auto", "binary", "bounded"],
-        Meta(description="For a table of losses: whether each is an end of the range."),
+        doc("For a table of losses: whether each is an end of the range."),
     ] = "auto"
-    two_sided: Annotated[bool, Meta(description="For a class: bound the absolute gap.")] = False
+    two_sided: Annotated[bool, doc("For a class: bound the absolute gap.")] = False
 
 
 class Backtest(Group, frozen=True, kw_only=True):
     """haircut"""
 
     periods_per_year: Annotated[
-        float | None, Meta(description="12 for monthly returns, 252 for daily ones. Required.")
+        float | None, doc("12 for monthly returns, 252 for daily ones. Required.")
     ] = None
     block_rows: Annotated[
-        int | None, Meta(description="Periods that share a sign. Chosen from the data by default.")
+        int | None, doc("Periods that share a sign. Chosen from the data by default.")
     ] = None
 
 
 class Sweeping(Group, frozen=True, kw_only=True):
     """sweep"""
 
-    over: Annotated[
-        Literal["n", "radius", "dimension"], Meta(description="What varies. The default is n.")
-    ] = "n"
-    values: Annotated[
-        list[float] | None, Meta(description="The points. By default, a logarithmic scale.")
-    ] = None
+    over: Annotated[Literal["n", "radius", "dimension"], doc("What varies. The default is n.")] = (
+        "n"
+    )
+    values: Annotated[list[float] | None, doc("The points. By default, a logarithmic scale.")] = (
+        None
+    )
 
 
 class Benching(Group, frozen=True, kw_only=True):
     """bench"""
 
-    quick: Annotated[bool, Meta(description="Without --config: a suite of under 30 s.")] = False
+    quick: Annotated[bool, doc("Without --config: a suite of under 30 s.")] = False
     backends: Annotated[
-        list[Literal["cpu", "gpu"]], Meta(description="Where to run. The default is cpu,gpu.")
+        list[Literal["cpu", "gpu"]], doc("Where to run. The default is cpu,gpu.")
     ] = msgspec.field(default_factory=lambda: ["cpu", "gpu"])
     compare: Annotated[
-        tuple[str, str] | None,
-        Meta(description="Show two saved runs side by side, and run nothing."),
+        tuple[str, str] | None, doc("Show two saved runs side by side, and run nothing.")
     ] = None
 
 

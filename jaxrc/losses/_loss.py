@@ -1,7 +1,6 @@
 """A loss: a chain of steps that can be evaluated, composed and bounded."""
 
 import itertools
-import numbers
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrc._core.checks import nonnegative, number
 from jaxrc._core.errors import InputError
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.tracing import is_traced
@@ -62,11 +62,7 @@ class Loss:
         if not callable(fn):
             raise InputError(f"a loss is a function of a score, or of a score and a label: {fn!r}")
         if lipschitz is not None:
-            number = not is_traced(lipschitz) and np.ndim(lipschitz) == 0
-            if not (number and isinstance(np.asarray(lipschitz).item(), numbers.Real)):
-                raise InputError(f"lipschitz must be a concrete number, not {lipschitz!r}")
-            if not 0 <= (lipschitz := float(lipschitz)) < np.inf:
-                raise InputError(f"lipschitz must be finite and at least 0, not {lipschitz}")
+            lipschitz = float(nonnegative("lipschitz", number("lipschitz", lipschitz)))
         if isinstance(fn, Loss):
             if lipschitz is not None:
                 raise InputError("declare the constant on the plain function, before composing it")

@@ -4,12 +4,11 @@ A parameter enters only through a product, a quotient or a clip. These have clos
 be traced, and the rest of the loss is still a fixed function that the prover can tabulate.
 """
 
-import numbers
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrc._core.checks import number
 from jaxrc._core.errors import InputError
 from jaxrc._core.tracing import is_traced
 from jaxrc._core.types import Array, Scalar
@@ -21,17 +20,12 @@ _Bounds = tuple[Array, Array, Array]
 
 
 def _number(name: str, value: Scalar, *, positive: bool = False, finite: bool = True) -> Scalar:
-    if np.ndim(value) or not (
-        is_traced(value) or isinstance(np.asarray(value).item(), numbers.Real)
-    ):
+    if np.ndim(value):
         raise InputError(f"{name} must be one number, not {value!r}")
-    value = jnp.asarray(value, float) if is_traced(value) else float(value)
-    valid = value > 0 if positive else value == value
-    valid &= (-np.inf < value) & (value < np.inf) if finite else True
-    wanted = (
-        "a positive, finite number" if positive else "a finite number" if finite else "a number"
-    )
-    return _required(valid, value, f"{name} must be {wanted}")
+    value = jnp.asarray(value, float) if is_traced(value) else number(name, value)
+    least = 0 if positive else -np.inf
+    valid = (least < value) & (value < np.inf) if finite else value == value
+    return _required(valid, value, f"{name} must be a {'positive, ' * positive}finite number")
 
 
 def _required(valid: bool | Array, value: Scalar, message: str) -> Scalar:

@@ -68,8 +68,6 @@ def raw_parquet(path: str, chunk_cells: int) -> RawTable:
     def chunks() -> Iterator[list[np.ndarray]]:
         for start in range(0, height, step):
             with _duck.connect(path) as (connection, pattern):
-                if len(queries) > 1 and step == height:  # slow here, and it has no rows to skip
-                    connection.execute("PRAGMA disable_optimizer")
                 connection.execute("SET VARIABLE file = ?", [pattern])
                 results = (
                     connection.execute(q + rows.format(start, start + step)) for q in queries

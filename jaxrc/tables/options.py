@@ -5,58 +5,57 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 
+def doc(text: str) -> Meta:
+    """A setting's line in --help."""
+    return Meta(description=text)
+
+
 class TableOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """How to read a table. Lines, rows and columns count from 1, and ranges include both ends."""
 
-    label: Annotated[
-        str | None, Meta(description="The column that holds y, by name or number.")
-    ] = None
+    label: Annotated[str | None, doc("The column that holds y, by name or number.")] = None
     columns: Annotated[
-        list[str] | None,
-        Meta(description="Read only these columns: names, numbers or ranges such as 2-5."),
+        list[str] | None, doc("Read only these columns: names, numbers or ranges such as 2-5.")
     ] = None
     drop_columns: Annotated[
-        list[str] | None, Meta(description="Leave out these columns: names, numbers or ranges.")
+        list[str] | None, doc("Leave out these columns: names, numbers or ranges.")
     ] = None
     rows: Annotated[
-        list[str] | None,
-        Meta(description="Read only these rows, counted from below the header: 1-100,201-."),
+        list[str] | None, doc("Read only these rows, counted from below the header: 1-100,201-.")
     ] = None
     lines: Annotated[
-        str | None,
-        Meta(description="The lines of a text file that hold the table and its header: 4-1140."),
+        str | None, doc("The lines of a text file that hold the table and its header: 4-1140.")
     ] = None
     header: Annotated[
-        Literal["auto", "yes", "no"],
-        Meta(description="Whether a text table starts with a row of column names."),
+        Literal["auto", "yes", "no"], doc("Whether a text table starts with a row of column names.")
     ] = "auto"
     first_column: Annotated[
         Literal["auto", "labels", "data"],
-        Meta(description="Whether the leading column labels the rows or is data."),
+        doc("Whether the leading column labels the rows or is data."),
     ] = "auto"
     missing: Annotated[
         Literal["refuse", "drop-rows", "drop-columns", "zero", "mean"],
-        Meta(description="What to do about missing values. zero and mean fill them in."),
+        doc("What to do about missing values. zero and mean fill them in."),
     ] = "refuse"
     missing_codes: Annotated[
         list[float] | None,
-        Meta(description="Numbers that stand for a missing value: --missing-codes=-99.99,-999."),
+        doc("Numbers that stand for a missing value: --missing-codes=-99.99,-999."),
     ] = None
     keep_codes: Annotated[
-        bool, Meta(description="Take values that look like such codes, as -999 does, for data.")
+        bool, doc("Take values that look like such codes, as -999 does, for data.")
     ] = False
-    array: Annotated[str | None, Meta(description="The array to read from an NPZ file.")] = None
+    array: Annotated[str | None, doc("The array to read from an NPZ file.")] = None
     separator: Annotated[
         Literal["auto", "comma", "semicolon", "tab", "pipe", "space"],
-        Meta(description="What separates the cells of a text file."),
+        doc("What separates the cells of a text file."),
     ] = "auto"
     decimal: Annotated[
-        Literal["auto", "point", "comma"], Meta(description="The decimal mark of a text file.")
+        Literal["auto", "point", "comma"], doc("The decimal mark of a text file.")
     ] = "auto"
-    encoding: Annotated[
-        str, Meta(description="The encoding of a text file, such as cp1252 or utf-16.")
-    ] = "utf-8-sig"
+    encoding: Annotated[str, doc("The encoding of a text file, such as cp1252 or utf-16.")] = (
+        "utf-8-sig"
+    )
     input_format: Annotated[
         Literal["auto", "text", "gzip", "parquet", "npy", "npz"],
-        Meta(description="The kind of file. auto goes by the extension, and otherwise means text."),
+        doc("The kind of file. auto goes by the extension, and otherwise means text."),
     ] = "auto"
