@@ -34,7 +34,7 @@ def raw_parquet(path: str, chunk_cells: int) -> RawTable:
     for name, kind, children in fields[1:]:  # a tree, depth first
         if not nested:
             names.append(name)
-            kinds.append(kind)
+            kinds.append(kind or "nested")
         nested = max(nested - 1, 0) + (children or 0)
     _limits.check_width(len(names), _limits.PARQUET_COLUMNS)
     if chunk_cells == END:
