@@ -44,7 +44,7 @@ def random_words(
     key: Words, first: Index | Array, second: Index | Array
 ) -> tuple[jax.Array, jax.Array]:
     """Two Threefry words for each pair of counters; `first` and `second` broadcast."""
-    first, second = jnp.uint32(first), jnp.uint32(second)
+    first, second = jnp.broadcast_arrays(jnp.uint32(first), jnp.uint32(second))
     # The primitive needs both counters at full shape, including any axes that `vmap` adds.
     zero = (first ^ second ^ key[0] ^ key[1]) & 0
     return tuple(threefry2x32_p.bind(key[0], key[1], first | zero, second | zero))

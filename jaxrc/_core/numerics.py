@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import DTypeLike
 
-from jaxrc._core.tracing import held
+from jaxrc._core.tracing import divisor, held
 from jaxrc._core.types import Array, Index, Scalar
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ def root_control(square: jax.Array, mean: jax.Array) -> jax.Array:
 
     Its coefficient is fixed, not fitted, so subtracting it adds no bias.
     """
-    return (square - mean) / (2 * root(mean) + (mean == 0))
+    return (square - mean) / divisor(2 * root(mean))
 
 
 def rounding_room(dtype: DTypeLike) -> float:
@@ -55,8 +55,7 @@ def rounding_room(dtype: DTypeLike) -> float:
 
 def common_unit(first: Scalar, second: Scalar) -> tuple[Scalar, Scalar, Scalar]:
     """A unit for the sum of two sizes, and each in that unit. Gradients go through those two."""
-    unit = held(first + second)
-    unit = unit + (unit == 0)
+    unit = divisor(held(first + second))
     return unit, first / unit, second / unit
 
 

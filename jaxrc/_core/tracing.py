@@ -44,6 +44,22 @@ def magnitude(value: T) -> T:
     return abs(value)  # type: ignore[arg-type]
 
 
+def either(condition: bool | Array, yes: Scalar, no: Scalar) -> Scalar:
+    """`yes` if `condition`, else `no`."""
+    return (
+        jnp.where(condition, yes, no)
+        if isinstance(condition, jax.Array)
+        else yes
+        if condition
+        else no
+    )
+
+
+def divisor(size: Scalar) -> Scalar:
+    """`size`, or 1 where that is 0."""
+    return either(size == 0, 1.0, size)
+
+
 def held(value: T) -> T:
     """`value` without a gradient. One that is not traced keeps its type and its digits."""
     return jax.lax.stop_gradient(value) if is_traced(value) else value

@@ -111,7 +111,7 @@ def make_sample(
         kept = as_labels("mask", mask, sample.rows)
         if not is_traced(kept) and not (np.isin(kept, (0, 1)).all() and kept.any()):
             raise InputError("mask must hold only True and False, and at least one True")
-        xp, kept = arrays_for(kept), kept != 0
+        xp, kept = arrays_for(kept), kept.astype(bool)
         rows = xp.where(kept, xp.arange(len(kept)), xp.argmax(kept))
         data, labels = jax.tree.map(arrays_for(kept, data, labels).asarray, (sample.array, labels))
         data, labels = cls.take(data, rows), None if labels is None else labels[rows]
@@ -147,5 +147,5 @@ def bind(
         problem = dataclasses.replace(problem, solver=solver)
     # A user's function may read a value that is being differentiated.
     sample = dataclasses.replace(sample, traced=traced or is_traced(problem.solver))
-    counted = sample.rows if kept is None else known(kept.sum())
+    counted = sample.rows if kept is None else known(kept.sum().astype(float))
     return Binding(problem, sample, counted, column_names(x), float64)

@@ -8,7 +8,7 @@ import functools
 
 import jax
 
-from jaxrc._core.tracing import magnitude
+from jaxrc._core.tracing import divisor, either, magnitude
 from jaxrc._core.types import Scalar
 from jaxrc._engine.moments import Moments, Totals
 
@@ -38,7 +38,7 @@ def controlled(totals: Totals) -> Moments:
     ]
     for (value, covariate, gap), other in zip(halves, halves[::-1], strict=True):
         spread = other[1].squares
-        slope = _products(*other) / (spread + (spread == 0)) * (other[1].units >= _LEAST)
+        slope = _products(*other) / divisor(spread) * either(other[1].units >= _LEAST, 1.0, 0.0)
         squares = value.squares - 2 * slope * _products(value, covariate, gap)
         squares = magnitude(squares + slope * slope * covariate.squares)
         parts.append(

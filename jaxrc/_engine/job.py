@@ -217,12 +217,13 @@ class Job:
         """The standard error, which allows for outcomes too rare to have been drawn.
 
         Suprema that nearly always agree show no spread, or too little. So the error is at least
-        that of nine draws that stray as far as one sign can move a supremum.
+        that of nine draws, or an eighth of them, that stray as far as one sign can move a supremum.
         """
         if blocks == 1:
             return math.inf + rounding
         variance, mean = moments.squares / (blocks * (blocks - 1.0)), magnitude(moments.mean)
-        share = 9 / self.plan.draws(blocks) ** 2
+        draws = self.plan.draws(blocks)
+        share = min(9, draws / 8) / draws**2
         if is_traced(moments):
             solver, zero = held(self.sampler.solver), jnp.zeros_like(mean)
             far = lax.cond(

@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 
+from jaxrc._core.tracing import divisor, either
 from jaxrc._core.types import Scalar
 
 
@@ -39,8 +40,8 @@ class Moments(NamedTuple):
     def merge(self, other: "Moments") -> "Moments":
         """The moments of both sets of values together (Chan's update)."""
         units = self.units + other.units
-        share = other.units / (units + (units == 0))
-        pivot = self.pivot + (self.units == 0) * (other.pivot - self.pivot)
+        share = other.units / divisor(units)
+        pivot = either(self.units == 0, other.pivot, self.pivot)
         gap = (other.pivot - pivot) + (other.offset - self.offset)
         squares = self.squares + other.squares + gap * gap * self.units * share
         return Moments(units, pivot, self.offset + gap * share, squares)

@@ -43,7 +43,7 @@ class Hadamard(Independent):
         rows = jnp.arange(self.rows) if rows is None else rows
         slots = self.slot(rows)
         characters = _characters(jnp.arange(self.size), slots)
-        return characters[:, None] * (self.base(slots) * self.factor(rows))[None]
+        return characters[:, None] * (self.base(slots) * self.factor(rows)[None])[None]
 
     def chunk_rows(self, width: int) -> int:
         each = max(self.lanes * self._inner, width)
@@ -57,7 +57,7 @@ class Hadamard(Independent):
             part.reshape(runs, outer, inner).swapaxes(0, 1) for part in self._layout(start, runs)
         )
         local = rows - start
-        live = self.factor(rows) * (local < len(chunk))
+        live = jnp.where(local < len(chunk), self.factor(rows), 0)
         signs = self.base(slots.ravel()).reshape(self.lanes, *slots.shape) * live[None]
         factor = _matrix(inner)[None, :, None, None, :]
         signs = (signs.swapaxes(0, 1)[:, None] * factor).reshape(outer, -1, runs * inner)

@@ -22,7 +22,8 @@ class Independent(Signs):
         first = jnp.uint32(self.first)
         packs = first // 32 + jnp.arange(ceil_div(self.blocks, 32), dtype=jnp.uint32)
         cells = (
-            jnp.uint32(rows) * self.outputs + jnp.arange(self.outputs, dtype=jnp.uint32)[:, None]
+            jnp.uint32(rows)[None] * self.outputs
+            + jnp.arange(self.outputs, dtype=jnp.uint32)[:, None]
         )
         words, _ = random_words(self.key, jnp.uint32(SIGNS) + packs[:, None, None], cells)
         bits = first % 32 + jnp.arange(min(self.blocks, 32), dtype=jnp.uint32)

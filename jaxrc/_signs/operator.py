@@ -67,7 +67,7 @@ class Signs(abc.ABC):
     def spell(self, rows: jax.Array | None = None) -> jax.Array:
         """The weighted signs at `rows` (r,), or at all of them: shape (size, lanes, r)."""
         rows = jnp.arange(self.rows) if rows is None else rows
-        return (self.base(rows) * self.factor(rows))[None]
+        return (self.base(rows) * self.factor(rows)[None])[None]
 
     def chunk_rows(self, width: int) -> int:
         """How many rows of `width` columns to `fold` at once."""
@@ -123,7 +123,7 @@ def fold_upper_tiles(count: int, add: Callable[..., jax.Array], total: jax.Array
         # Compensated summation: there can be millions of tiles.
         term = add(-lost, i, j, jnp.where(i == j, 1, 2).astype(total.dtype))
         grown = total + term
-        i = i + (j + 1 == count)
+        i = jnp.where(j + 1 == count, i + 1, i)
         return (grown, (grown - total) - term, i, jnp.where(j + 1 == count, i, j + 1)), None
 
     start = (total, jnp.zeros_like(total), np.int32(0), np.int32(0))

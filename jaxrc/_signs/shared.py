@@ -84,5 +84,5 @@ class Shared(Signs):
     def _members(self, groups: jax.Array, places: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The rows at `places` in each of `groups`, flat, with factors that are 0 for padding."""
         rows = groups[None] * self.group_rows + places[:, None]
-        factors = self.factor(rows) * (places < self.group_rows)[:, None]
+        factors = jnp.where((places < self.group_rows)[:, None], self.factor(rows), 0)
         return jnp.minimum(rows, self.rows - 1).ravel(), factors.ravel()

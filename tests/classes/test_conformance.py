@@ -80,7 +80,9 @@ class Case:
         """That `found` stands to `truth` as its kind says."""
         value, room = float(found.value), GRID * abs(truth)
         least = {"unbiased": truth - 1e-5, "upper": truth - 1e-5}.get(found.kind, truth - room)
-        assert least <= value <= (truth + room if found.kind in ("unbiased", "lower") else 4 * truth)
+        assert (
+            least <= value <= (truth + room if found.kind in ("unbiased", "lower") else 4 * truth)
+        )
 
 
 @pytest.fixture(
@@ -164,4 +166,6 @@ def test_a_loss_of_two_values_is_exact_at_any_size_and_under_symmetrize():
         with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
             found = estimate(wrap(compose(loss, cls)), x, y, **options)
             assert found.kind == "unbiased"
-            assert found.value == pytest.approx(estimate(wrap(Finite()), table, **options).value, 1e-5)
+            assert found.value == pytest.approx(
+                estimate(wrap(Finite()), table, **options).value, 1e-5
+            )

@@ -52,6 +52,8 @@ def test_two_processes(expected):
         port = free.getsockname()[1]
     for output in map(finish, [start(worker.__file__, port, rank) for rank in (0, 1)]):
         assert "the processes were given different data" in output
+        assert "the processes were given different class or function" in output
+        np.testing.assert_allclose(json.loads(output.splitlines()[-2]), worker.mixed(0), rtol=1e-5)
         assert_same(output, expected)
 
 

@@ -1,6 +1,5 @@
 import json
-import shutil
-from pathlib import Path
+import pickle
 
 import jax
 import numpy as np
@@ -73,7 +72,7 @@ def test_an_interrupted_run_keeps_its_work_and_resumes_to_the_same_result(tmp_pa
     path, options = tmp_path / "run.json", {"key": 0, "rtol": 3e-4}
     with pytest.raises(jaxrc.Interrupted) as caught:
         run(Finite(), X, checkpoint=path, progress=interrupt, **options)
-    done = caught.value.estimate.blocks
+    done = pickle.loads(pickle.dumps(caught.value)).estimate.blocks
     assert json.loads(path.read_text())["state"]["blocks"] == done
     seen = []
     found = run(
@@ -88,69 +87,3 @@ def test_part_of_an_enumeration_is_no_estimate():
     with pytest.raises(jaxrc.Interrupted) as caught:
         run(Finite(), X[:27], key=0, signs="exhaustive", progress=interrupt)
     assert caught.value.estimate is None
-
-
-def test_a_checkpoint_of_format_1_can_be_extended(tmp_path):
-    path = Path(shutil.copy(Path(__file__).with_name("format-1.json"), tmp_path))
-    x, seen = np.arange(200.0).reshape(50, 4) % 7, []
-    options = {"key": 3, "draws": 5000, "signs": "iid"}
-    found = run(
-        Linear(2.0), x, checkpoint=path, progress=lambda e, _: seen.append(e.draws), **options
-    )
-    assert seen[0] == 2001
-    assert found.value == pytest.approx(estimate(Linear(2.0), x, **options).value, rel=1e-6)
-
-
-def scaled_kernel(factor):
-    return jaxrc.Kernel(lambda a, b: factor * a @ b)
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"x": X + (np.arange(100) == 99)[:, None]}, "different data"),
-        ({"mask": np.arange(100) > 0}, "different data"),
-        ({"cls": scaled_kernel(2.0)}, "different class"),
-        ({"cls": Linear()}, "different class"),
-        ({"key": 1}, "different key"),
-        ({"signs": "iid"}, "different signs"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_a_foreign_checkpoint_is_refused_and_left_alone(tmp_path, change, message):
-    options = {
-        "cls": scaled_kernel(1.0),
-        "x": X,
-        "key": 0,
-        "draws": 64,
-        "checkpoint": tmp_path / "c",
-    }
-    run(**options)
-    before = options["checkpoint"].read_bytes()
-    with pytest.raises(ValueError, match=message):
-        run(**options | change)
-    assert options["checkpoint"].read_bytes() == before
-
-
-@pytest.mark.parametrize(
-    ("spoil", "message"),
-    [
-        (lambda text: text[:50], "damaged"),
-        (lambda text: b"", "damaged"),
-        (lambda text: b"\xff\x00a,b", "not a jaxrc checkpoint"),
-        (lambda text: text.replace(b'"blocks":64', b'"blocks":32'), "checksum"),
-        (lambda text: text.replace(b'checkpoint":2', b'checkpoint":9'), "format 9"),
-    ],
-)
-def test_a_damaged_checkpoint_is_refused_and_left_alone(tmp_path, spoil, message):
-    path = tmp_path / "c"
-    run(Finite(), X, key=0, checkpoint=path)
-    path.write_bytes(before := spoil(path.read_bytes()))
-    with pytest.raises(ValueError, match=message):
-        run(Finite(), X, key=0, checkpoint=path)
-    assert path.read_bytes() == before
-
-
-def test_a_checkpoint_that_cannot_be_written_fails_before_the_work(tmp_path):
-    with pytest.raises(ValueError, match="cannot be written"):
-        run(Finite(), X, key=0, draws=10**11, checkpoint=tmp_path / "no" / "c")

@@ -15,7 +15,7 @@ from jaxrc._core.errors import InputError
 from jaxrc._core.numerics import ceil_div, matmul
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.recording import Recording, record
-from jaxrc._core.tracing import arrays_for, held, known, require
+from jaxrc._core.tracing import arrays_for, divisor, held, known, require
 from jaxrc._core.types import Array, Scalar
 from jaxrc._data.resident import DeviceMatrix, load
 from jaxrc._data.scaling import as_working
@@ -75,7 +75,7 @@ def polynomial(x: Array, gamma: Scalar, coef0: Scalar, degree: int) -> tuple[Gra
     squares = jnp.sum(x * x, 1)
     slope, longest = gamma**0.5 * unit, known(squares.max())
     reach = known(held(arrays_for(slope, longest, coef0).hypot(slope * longest**0.5, coef0**0.5)))
-    reach = reach + (reach == 0)
+    reach = divisor(reach)
     slope, constant = slope / reach, jnp.asarray(coef0 / reach / reach, x.dtype)
     diagonal = (slope * slope * squares + constant) ** degree
     return _Polynomial(slope * x, constant, diagonal, degree), math.prod([reach] * degree)
@@ -107,7 +107,7 @@ def from_function(function: Callable[..., jax.Array], data: Array) -> tuple[Gram
         )
     )
     peak = held(diagonal.max())
-    peak = peak + (peak == 0)
+    peak = divisor(peak)
     unit = known(peak) ** 0.5 * valid * check_gram(DeviceMatrix(gram / peak, dtype=x.dtype))
     return _Function(x, 1 / peak, diagonal / peak, pair), unit
 

@@ -22,7 +22,7 @@ from jaxrc._core.device import profile
 from jaxrc._core.keys import Words, subkey
 from jaxrc._core.numerics import ceil_pow2, norm, root
 from jaxrc._core.pytree import pytree, static
-from jaxrc._core.tracing import arrays_for, held, in_units, known
+from jaxrc._core.tracing import arrays_for, divisor, held, in_units, known
 from jaxrc._core.types import Array, Scalar
 from jaxrc._data.resident import DeviceMatrix, load
 from jaxrc._data.sample import Sample
@@ -66,7 +66,7 @@ class NetworkBound(Transform):
                 guess = sum(f * as_wide(mean) for f, mean in zip(first, pilot, strict=True))
                 drawn, least = guess < least, xp.fmin(guess, least)
             size = known(held(least / math.sqrt(sample.rows)))
-            size = size + (size == 0)
+            size = divisor(size)
             cast = functools.partial(_in_dtype, size=size, dtype=table.dtype)
             linear = None
             if first is not None and (xp is jnp or drawn):

@@ -190,7 +190,7 @@ class AscentSolver(Solver):
         return lax.scan(side, blank, jnp.arange(2))[1]
 
     def leap(self, factors: Array | None) -> Scalar:
-        return 2.0  # a model's scores are of size about 1
+        return 1.0  # a model's scores are of size about 1
 
     def batch(self, size: int) -> int:
         return profile().search_batch(self.search.restarts * self.held * size)

@@ -11,7 +11,7 @@ from jaxrc._core.checks import interval
 from jaxrc._core.errors import NoProofError
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.results import FROM_ABOVE
-from jaxrc._core.tracing import is_traced, known, require
+from jaxrc._core.tracing import divisor, is_traced, known, require
 from jaxrc._core.types import Array, Scalar
 from jaxrc._data.sample import Sample
 from jaxrc._data.scaling import working_dtype
@@ -75,7 +75,7 @@ class Contracted(Transform):
         found = loss.constants(scores.lo, scores.hi, sample.y, classes=classes)
         dtype = working_dtype(sample.x.dtype)
         largest = self._largest(found.constants, scores, dtype) * within
-        factors = (found.constants / (largest + (largest == 0))).astype(dtype)
+        factors = (found.constants / divisor(largest)).astype(dtype)
         proved = found.evidence == "proved" and scores.evidence != "sampled"
         return dataclasses.replace(
             problem,
@@ -111,7 +111,7 @@ class Contracted(Transform):
         largest, widths = constants.max(), scores.hi - scores.lo
         # The solver's unit comes from the widest row, even if the loss is flat on that row.
         with np.errstate(invalid="ignore"):
-            counted = (constants / (largest + (largest == 0)) * widths).max()
+            counted = (constants / divisor(largest) * widths).max()
         lost = (counted > 0) & (counted < 1e7 * float(np.finfo(dtype).tiny) ** 0.5 * widths.max())
         if is_traced(largest):
             return jnp.where(jnp.isfinite(constants).all() & ~lost, largest, jnp.nan)

@@ -1,0 +1,51 @@
+"""The jobs whose checkpoints are stored beside this file. Neither may change."""
+
+import types
+
+import jax.numpy as jnp
+import numpy as np
+
+import jaxrc
+from jaxrc import Finite, Kernel, Linear, compose, contract, losses
+
+X = (np.arange(400.0).reshape(100, 4) * 0.37 % 7 - 3) * np.where(np.arange(100) < 20, 0.01, 1)[
+    :, None
+]
+Y = np.where(np.arange(100) % 3, 1, -1)
+STATE = types.SimpleNamespace(gamma=0.5)
+
+
+def kernel(a, b):
+    return jnp.exp(-STATE.gamma * jnp.sum((a - b) ** 2))
+
+
+def apply(w, x):
+    return x @ w * STATE.gamma
+
+
+def init(key):
+    return jnp.zeros(4)
+
+
+def stream():
+    return jaxrc.Stream(np.array_split(X, 5), len(X))
+
+
+QUICK = jaxrc.Ascent(4, 1)
+JOBS = {
+    "finite": (Finite(), X, {"draws": 8192}),
+    "streamed": (Linear(2.0), stream(), {"draws": 8192}),
+    "intercept": (Linear(intercept=1.0), stream(), {"draws": 8192}),
+    "fitted-control": (Linear(norm=1), X, {"draws": 2001, "signs": "iid"}),
+    "contracted": (contract(losses.ramp(0.5), Linear()), X, {"draws": 8192}),
+    "own-kernel": (Kernel(kernel), X, {"draws": 8192}),
+    "mlp": (jaxrc.MLP(2, ascent=QUICK), X, {"draws": 16}),
+    "composed": (compose(losses.logistic(), Linear()), np.float32(X[:31]), {"draws": 4}),
+    "black-box": (jaxrc.Parametric(apply, init, jaxrc.sets.Ball(), QUICK), X, {"draws": 16}),
+}
+
+
+def run(name, path, x=None, **changes):
+    cls, own, options = JOBS[name]
+    x = own if x is None else x
+    return jaxrc.run(cls, x, Y[: x.shape[0]], key=3, checkpoint=path, **options | changes)
