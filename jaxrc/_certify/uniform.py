@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxrc._certify import inequalities
-from jaxrc._certify.certificate import Certificate
+from jaxrc._certify.certificate import ASSUMPTIONS, Certificate
 from jaxrc._certify.inequalities import INEQUALITIES, Inequality
 from jaxrc._core.checks import interval, one_of, probability
 from jaxrc._core.errors import InputError, NoProofError
@@ -49,6 +49,7 @@ def certify(
     inequality: Inequality = "mcdiarmid",
     draws: int | None = None,
     signs: Scheme = "auto",
+    chosen_without_sample: bool = False,
 ) -> Certificate:
     """Bound risk − empirical risk for every function of a class at once, with probability 1 − δ.
 
@@ -65,12 +66,20 @@ def certify(
         draws: The size of the estimate. By default it follows from the shape, and a sample too
             large for 1,024 quick draws gets a closed form instead.
         signs: Only independent blocks reduce the allowance, so "auto" enumerates or means "iid".
+        chosen_without_sample: Declares that the parameters which the class is built around, such
+            as the centre of `sets.Around`, owe nothing to this sample, which the bound needs.
     """
     lo, hi = interval("loss_range", loss_range)
     if not 0 < hi - lo < math.inf:
         raise InputError(f"loss_range must be finite with lo < hi, got {loss_range!r}")
     delta = probability("delta", delta)
     one_of("inequality", inequality, INEQUALITIES)
+    check_class(loss_class)
+    if (given := loss_class.built_around) and chosen_without_sample is not True:
+        raise InputError(
+            f"a certificate is false if {given} was fitted on this sample, which jaxrc cannot see. "
+            "If it is an initial point or was fitted elsewhere, pass chosen_without_sample=True"
+        )
     binding = _bind_losses(loss_class, x, y, key)
     values = binding.score_range()
     room = _overshoot(values, lo, hi)
@@ -95,6 +104,7 @@ def certify(
         rows=rows,
         route="; ".join([found.route, *binding.problem.notes]),
         blocks=found.blocks,
+        assumptions=(*ASSUMPTIONS, *[f"{given} was chosen without this sample"] * bool(given)),
     )
 
 
@@ -111,7 +121,6 @@ def _past_rounding(binding: Binding, value: float) -> float:
 
 
 def _bind_losses(cls: FunctionClass, x: Data, y: ArrayLike | None, key: Key) -> Binding:
-    check_class(cls)
     if cls.needs_loss:
         raise InputError(
             "this is a class of scores, and a certificate needs a bounded loss: "

@@ -7,14 +7,18 @@ from typing import ParamSpec, TypeVar
 import jax
 
 from jaxrc._core.device import profile
+from jaxrc._core.recording import Recording
 from jaxrc._core.types import PyTree
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-KEPT = 48
-"""Programs for each function. One holds megabytes and up to a hundred memory mappings, and a
-process crashes when it has some 65,000 of those."""
+KEPT = 16
+"""Programs kept for each function, among those that hold a user's code; four times as many others.
+
+One holds megabytes and a hundred or more memory mappings, and a process crashes when it has some
+65,000 of those.
+"""
 
 
 def compiled(function: Callable[P, T], donate: tuple[int, ...] = ()) -> Callable[P, T]:
@@ -24,7 +28,6 @@ def compiled(function: Callable[P, T], donate: tuple[int, ...] = ()) -> Callable
     and those not used lately are dropped.
     """
 
-    @functools.lru_cache(KEPT)
     def program(signature: Hashable, **static: object) -> Callable[..., T]:
         def own(*arguments: PyTree) -> T:
             return function(*arguments, **static)  # type: ignore[arg-type]
@@ -32,10 +35,14 @@ def compiled(function: Callable[P, T], donate: tuple[int, ...] = ()) -> Callable
         own.__name__ = function.__name__
         return jax.jit(own, donate_argnums=donate)
 
+    recorded, others = (functools.lru_cache(size)(program) for size in (KEPT, 4 * KEPT))
+
     @functools.wraps(function)
     def call(*arguments: P.args, **static: P.kwargs) -> T:
-        leaves, tree = jax.tree.flatten(arguments)
-        shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
-        return program((tree, shapes, profile()), **static)(*arguments)  # type: ignore[arg-type]
+        nodes: set[type] = set()
+        leaves, tree = jax.tree.flatten(arguments, lambda node: bool(nodes.add(type(node))))  # type: ignore[func-returns-value]
+        signature = (tree, tuple(getattr(leaf, "shape", ()) for leaf in leaves), profile())
+        kept = recorded if Recording in nodes else others
+        return kept(signature, **static)(*arguments)  # type: ignore[arg-type]
 
     return call

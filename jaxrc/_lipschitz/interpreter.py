@@ -14,26 +14,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
+from jaxrc._core.jaxprs import walk
+from jaxrc._core.types import Array
 from jaxrc._lipschitz.interval import ZERO, Interval, point
 from jaxrc._lipschitz.rules import RULES, Jet, NoRuleError, Path, constant, truncate
 
 MAX_ELEMENTS = 256  # of an array inside the function: each element is interpreted by itself
 
-CALLS = {
-    "jit": "jaxpr",
-    "closed_call": "call_jaxpr",
-    "eval_jaxpr": "call_jaxpr",
-    "custom_jvp_call": "call_jaxpr",
-    "custom_vjp_call": "call_jaxpr",
-    "remat2": "jaxpr",
-    "checkpoint": "jaxpr",
-}
 IDENTITIES = {"copy", "copy_p", "stop_gradient", "name"}
 _MOVES = {"broadcast_in_dim", "concatenate", "stack", "reshape", "squeeze", "slice", "transpose"}
 _REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "and": "and", "or": "or"}
 
 
-def _jets(values: np.ndarray | float) -> np.ndarray:
+def _jets(values: Array | float) -> np.ndarray:
     if np.size(values) > MAX_ELEMENTS or np.iscomplexobj(values):
         raise NoRuleError(f"a complex array, or one of more than {MAX_ELEMENTS} elements")
     return np.asarray(np.frompyfunc(constant, 1, 1)(np.asarray(values, np.float64)), object)
@@ -55,22 +48,15 @@ class Interpreter:
         self, closed: ClosedJaxpr | Jaxpr, operands: Sequence[np.ndarray | Jet]
     ) -> list[np.ndarray]:
         """The outputs of a jaxpr, as arrays of jets."""
-        jaxpr = getattr(closed, "jaxpr", closed)
-        constants = [_jets(value) for value in getattr(closed, "consts", ())]
-        known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *operands], strict=True))
+        given = [np.asarray(operand, object) for operand in operands]
 
-        def read(var: Var | Literal) -> np.ndarray:
-            return _jets(var.val) if isinstance(var, Literal) else np.asarray(known[var], object)
+        def equation(eqn: JaxprEqn, operands: list[np.ndarray]) -> list[np.ndarray]:
+            return [np.asarray(result, object) for result in self._equation(eqn, operands)]
 
-        for eqn in jaxpr.eqns:
-            results = self._equation(eqn, [read(var) for var in eqn.invars])
-            known.update(zip(eqn.outvars, results, strict=True))
-        return [read(var) for var in jaxpr.outvars]
+        return walk(closed, given, equation, _jets)
 
     def _equation(self, eqn: JaxprEqn, operands: list[np.ndarray]) -> list[np.ndarray]:
         name, params = eqn.primitive.name, eqn.params
-        if name in CALLS:
-            return self.run(params[CALLS[name]], operands)
         if name in IDENTITIES:
             return operands
         if name == "cond":

@@ -12,9 +12,10 @@ import numpy as np
 from jax.extend import core
 
 from jaxrc._core.errors import InputError
+from jaxrc._core.jaxprs import walk
 from jaxrc._core.tracing import is_traced
 from jaxrc._core.types import ArrayLike
-from jaxrc._lipschitz.interpreter import CALLS, IDENTITIES, Interpreter
+from jaxrc._lipschitz.interpreter import IDENTITIES, Interpreter
 from jaxrc._lipschitz.interval import ONE, Interval, point
 from jaxrc._lipschitz.rules import Jet, NoRuleError, Path
 
@@ -181,27 +182,16 @@ class Program:
     @cached_property
     def of_residual(self) -> bool:
         """Whether the jaxpr shows that fn(score, label) = fn(score − label, 0)."""
-        return self.labelled and _drifts(self._jaxpr, [1.0, 1.0]) == [0.0]
+        return self.labelled and walk(self._jaxpr, [1.0, 1.0], _drifts, lambda _: 0.0) == [0.0]
 
 
-def _drifts(closed: core.ClosedJaxpr | core.Jaxpr, inputs: list[float]) -> list[float]:
-    """How far each output moves when score and label both move by 1; NaN if that is not fixed."""
-    jaxpr = getattr(closed, "jaxpr", closed)
-    known = dict(zip(jaxpr.invars, inputs, strict=True))
-
-    def read(var: core.Var | core.Literal) -> float:
-        return 0.0 if isinstance(var, core.Literal) else known.get(var, 0.0)
-
-    for eqn in jaxpr.eqns:
-        name, given = eqn.primitive.name, [read(var) for var in eqn.invars]
-        results = [np.nan if any(given) else 0.0] * len(eqn.outvars)
-        if name in CALLS:
-            results = _drifts(eqn.params[CALLS[name]], given)
-        elif name in IDENTITIES or eqn.params.get("new_dtype") in ("float32", "float64"):
-            results = given
-        elif name in ("add", "sub", "neg"):
-            results = [sum(given) if name == "add" else sum(given[:-1]) - given[-1]]
-        elif name in ("lt", "le", "gt", "ge", "eq", "ne", "max", "min") and given[0] == given[1]:
-            results = [given[0] if name in ("max", "min") else 0.0]
-        known.update(zip(eqn.outvars, results, strict=True))
-    return [read(var) for var in jaxpr.outvars]
+def _drifts(eqn: core.JaxprEqn, given: list[float]) -> list[float]:
+    """How far each result moves when score and label both move by 1; NaN if that is not fixed."""
+    name = eqn.primitive.name
+    if name in IDENTITIES or eqn.params.get("new_dtype") in ("float32", "float64"):
+        return given
+    if name in ("add", "sub", "neg"):
+        return [sum(given) if name == "add" else sum(given[:-1]) - given[-1]]
+    if name in ("lt", "le", "gt", "ge", "eq", "ne", "max", "min") and given[0] == given[1]:
+        return [given[0] if name in ("max", "min") else 0.0]
+    return [np.nan if any(given) else 0.0] * len(eqn.outvars)

@@ -254,6 +254,14 @@ class FunctionClass(abc.ABC):
         return False
 
     @property
+    def built_around(self) -> str | None:
+        """In words, any given parameters that define it, which may have been fitted on the sample.
+
+        A certificate then needs the caller's word that they were not.
+        """
+        return None
+
+    @property
     def last_loss(self) -> Loss | None:
         """The loss that gave its values. A later loss does not take the margin a second time."""
         return None
@@ -336,6 +344,10 @@ class Transform(FunctionClass):
     @property
     def needs_loss(self) -> bool:
         return self.last_loss is None and self.inner.needs_loss
+
+    @property
+    def built_around(self) -> str | None:
+        return self.inner.built_around
 
     @property
     def takes_sources(self) -> bool:

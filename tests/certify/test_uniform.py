@@ -10,6 +10,7 @@ from scipy import stats
 import jaxrc
 from jaxrc import Finite, Linear, certify, certify_models, compose, losses
 from jaxrc._certify import inequalities
+from jaxrc._core.device import profile, using
 from tests.oracles import finite_complexity, normal
 
 UNIT = {"key": 0, "loss_range": (0, 1)}
@@ -102,6 +103,30 @@ def test_the_variance_aware_inequality_gains_on_rare_losses():
     assert 0.01 - table.mean(0).min() < aware.gap < plain.gap / 2
 
 
+def test_a_loss_of_all_the_outputs_has_one_risk():
+    cls = compose(losses.ramp() @ losses.multiclass_margin(), Linear(outputs=2))
+    assert 0 < certify(cls, X, Y > 0, draws=64, **UNIT).complexity < 1
+
+
+def test_a_range_that_is_passed_by_a_little_is_paid_for():
+    inside, outside = (
+        certify(jaxrc.contract(losses.clip(0, top), Linear()), X, draws=64, **UNIT)
+        for top in (1, 1.0009)
+    )
+    assert outside.penalty >= 1.0009 * inside.penalty
+    exact, over = (certify_models((TABLE > 0.5) * top, draws=64, **UNIT) for top in (1, 1 + 9e-6))
+    assert (over.risk_bounds >= exact.risk_bounds * (1 + 9e-6)).all()
+
+
+def test_retuning_the_device_changes_no_certificate():
+    x, usual = np.tile(TABLE, (60, 2)), profile()
+    found = certify(Finite(), x, **UNIT)
+    with using(dataclasses.replace(usual, rate=usual.rate / 1000, tile=2**19)):
+        again = certify(Finite(), x, **UNIT)
+    assert again.blocks == found.blocks == int(5e10 / (92 * 12_050))
+    assert again.gap == pytest.approx(found.gap, rel=1e-6)
+
+
 BLACK_BOX = jaxrc.Parametric(lambda w, x: x @ w, lambda key: jnp.zeros(3), jaxrc.sets.Ball())
 
 
@@ -114,6 +139,8 @@ BLACK_BOX = jaxrc.Parametric(lambda w, x: x @ w, lambda key: jnp.zeros(3), jaxrc
         (jaxrc.contract(losses.ramp(), BLACK_BOX), {}, '"heuristic"'),
         (compose(jaxrc.Loss(jax.scipy.special.i0e, 1.0), Linear()), {}, '"heuristic"'),
         (compose(losses.hinge(), Linear()), {}, "outside the loss range"),
+        (compose(losses.ramp(), Linear(outputs=2)), {}, "2 losses"),
+        (jaxrc.symmetrize(jaxrc.contract(jnp.tanh, jaxrc.MLP(outputs=3))), {}, "3 losses"),
         (Finite(), {}, "outside the loss range"),
         (Finite(), {"loss_range": (-np.inf, 9)}, "finite"),
         (Finite(), {"loss_range": (9, -9)}, "lo ≤ hi"),

@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import numpy as np
 import pytest
 from scipy.linalg import hadamard
@@ -70,3 +71,36 @@ def test_it_still_covers_after_stopping_on_the_error(signs):
     ]
     assert len({found.draws for found in runs}) > 1
     assert np.mean([found.interval()[0] <= truth <= found.interval()[1] for found in runs]) >= 0.92
+
+
+def own_errors(models, each=1, noise=0.0):
+    """Each model errs on examples of its own, so that the suprema hardly ever differ."""
+    x = np.zeros((256, models))
+    x[np.arange(models * each) * 3, np.repeat(np.arange(models), each)] = 1
+    return x + noise * normal(256, models)
+
+
+RARE = {
+    "12 models": (jaxrc.Finite(), own_errors(12), 1 - 2.0**-11),
+    "14 models": (jaxrc.Finite(), 1 - own_errors(14), 1 - 2.0**-13),
+    "with noise": (jaxrc.Finite(), own_errors(14, noise=1e-7), 1 - 2.0**-13),
+    "two errors each": (jaxrc.Finite(), own_errors(30, 2), 2 - 2 * 0.75**30 - 2 * 0.25**30),
+    "an L1 ball": (jaxrc.Linear(norm=1), own_errors(12, 2), 2 - 2.0**-11),
+}
+
+
+@pytest.mark.parametrize("signs", ["hadamard", "iid"])
+@pytest.mark.parametrize(("cls", "x", "total"), RARE.values(), ids=RARE)
+def test_the_interval_allows_for_outcomes_too_rare_to_be_drawn(cls, x, total, signs):
+    found = [jaxrc.estimate(cls, x, key=seed, signs=signs).interval() for seed in range(200)]
+    lo, hi = 256 * np.transpose(found)
+    assert np.mean((lo <= total) & (total <= hi)) >= 0.92
+    assert (hi - lo).max() < total / 100
+
+
+def test_that_allowance_holds_under_jit_and_leaves_dense_tables_alone():
+    call = jax.jit(lambda x: jaxrc.estimate(jaxrc.Finite(), x, key=0, draws=64, signs="iid"))
+    assert call(own_errors(40)).stderr == pytest.approx(8**0.5 / 64 / 256, rel=1e-3)
+    signs = np.sign(normal(20_000, 256, seed=1))
+    spread = np.ptp(signs @ normal(256, 40), axis=1).std() / 2 / 256
+    assert call(normal(256, 40)).stderr == pytest.approx(spread / 8, rel=0.25)

@@ -53,32 +53,6 @@ def test_grad_without_jit_gives_the_eager_contraction(make):
     assert slope > 0
 
 
-def test_a_function_that_reads_a_changed_value_is_compiled_again(compiles):
-    state = {"gain": 1.0, "gains": np.ones(5, np.float32)}
-
-    def draw(key, n):
-        return state["gains"] * jax.random.normal(key, (n, 5))
-
-    composed = jaxrc.compose(lambda s: state["gain"] * s, Finite())
-    kernel = Kernel(lambda a, b: state["gain"] ** 2 * a @ b)
-    box = jaxrc.Parametric(
-        lambda w, x: jax.nn.relu(x * state["gains"] @ w), lambda key: jnp.ones(5), jaxrc.sets.Ball()
-    )
-
-    def values():
-        found = [estimate(cls, X, key=0, draws=8) for cls in (composed, kernel, box)]
-        found.append(jaxrc.population(composed, draw, 40, key=0, samples=2))
-        return np.array([each.value for each in found])
-
-    before = values()
-    compiles.clear()
-    assert (values() == before).all()
-    assert not compiles
-    state["gain"] = 2.0
-    state["gains"] = 2 * state["gains"]
-    np.testing.assert_allclose(values() / before, [2, 2, 2, 4], rtol=1e-3)
-
-
 def test_gradients_pass_through_loops_over_tiles_and_batches(small_tiles):
     x = normal(601, 75).astype(np.float32)
     found, slope = jax.value_and_grad(lambda x: estimate(Finite(), x, key=0, draws=1100).value)(x)

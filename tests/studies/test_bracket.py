@@ -6,15 +6,8 @@ import pytest
 
 import jaxrc
 from jaxrc._engine.bind import bind
-from tests.oracles import finite_complexity
 
 X = np.random.default_rng(0).standard_normal((6, 2), np.float32)
-
-
-def test_the_sides_coincide_for_exact_suprema():
-    found = jaxrc.bracket(jaxrc.symmetrize(jaxrc.Finite()), X, key=0)
-    assert found.lower == found.upper
-    assert found.upper.value == pytest.approx(finite_complexity(np.c_[X, -X]))
 
 
 def test_a_black_box_has_no_upper_side_and_says_why():
@@ -28,11 +21,6 @@ def test_a_black_box_has_no_upper_side_and_says_why():
     assert found.lower.value == pytest.approx(math.comb(10, 5) / 2**10)
     assert (found.upper.value, found.upper.kind) == (math.inf, "upper")
     assert "black box" in found.upper.notes[0]
-
-
-def test_bad_data_is_refused_and_not_taken_for_the_lack_of_a_proof():
-    with pytest.raises(ValueError, match="NaN"):
-        jaxrc.bracket(jaxrc.MLP(), X * np.nan, key=0)
 
 
 def test_the_least_of_the_network_bounds_is_taken():

@@ -81,6 +81,12 @@ def test_subsampling_averages_over_subsets_and_says_so():
             lambda: population(Linear(), lambda k, n: RNG.random((n, 2)), 50, key=0),
             "ignore the key",
         ),
+        (lambda: population(Linear(), gaussian, 10**12, key=0), "n is limited"),
+        (lambda: population(Finite(), coins, 10**8, key=0), "a sample is limited"),
+        (
+            lambda: jaxrc.symmetrization(population(Linear(outputs=2), gaussian, 2, key=0)),
+            "no one risk",
+        ),
         (lambda: population(Linear(), gaussian, 50, key=0, samples=1), "at least 2"),
         (lambda: jaxrc.subsample(Linear(), normal(5, 2), n=6, key=0), "at most the 5"),
         (

@@ -106,8 +106,7 @@ def from_function(function: Callable[..., jax.Array], data: Array) -> tuple[Gram
             "the kernel's value k(x, x) is negative or not finite for some row x",
         )
     )
-    peak = held(diagonal.max())
-    peak = divisor(peak)
+    peak = jnp.asarray(divisor(held(diagonal.max())))
     unit = known(peak) ** 0.5 * valid * check_gram(DeviceMatrix(gram / peak, dtype=x.dtype))
     return _Function(x, 1 / peak, diagonal / peak, pair), unit
 

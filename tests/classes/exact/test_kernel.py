@@ -89,6 +89,7 @@ def test_under_jit_it_gives_nan():
         (lambda: Kernel("sigmoid"), "kernel must be one of"),
         (lambda: Kernel(gamma=-1.0), "gamma"),
         (lambda: Kernel("precomputed", gamma=1.0), "gamma applies only"),
+        (lambda: Kernel("poly", degree=10**9), "limited to 256"),
         (lambda: Kernel("poly", coef0=-1.0), "coef0"),
         (lambda: Kernel(lambda a, b: np.exp(np.dot(a, b))), "jax.numpy"),
         (lambda: Kernel(lambda a, b: jax.numpy.abs(a - b).sum()), "positive semi-definite"),

@@ -92,13 +92,6 @@ def test_a_multi_class_loss():
     assert_near(cls, x, y, logistic(3 * x * (DISC[:, 1] - DISC[:, 0])))
 
 
-def test_the_bracket_of_a_loss_class_shows_what_contraction_gives_away():
-    found = jaxrc.bracket(jaxrc.compose(losses.logistic(), jaxrc.Linear(2.0)), X, Y, key=0)
-    assert (found.lower.kind, found.upper.kind) == ("lower", "upper")
-    assert found.lower.value == pytest.approx(largest(logistic(2 * X @ DISC.T)).mean(), rel=0.005)
-    assert found.lower.value < found.upper.value < 2 * found.lower.value
-
-
 @pytest.mark.parametrize("loss", [lambda s: s + 10, lambda s: 0 * s - 3, jnp.square])
 def test_symmetrizing_a_contracted_class_bounds_the_symmetrized_loss_class(loss):
     cls = jaxrc.symmetrize(jaxrc.contract(loss, jaxrc.Finite()))

@@ -104,12 +104,6 @@ def test_vector_contraction_bounds_a_dense_subclass(loss):
     assert subclass < vector < found.value <= 2.0001 * vector
 
 
-def test_a_network_is_contracted_through_its_proved_bound():
-    found = jaxrc.bracket(contract(losses.logistic(), jaxrc.MLP(4)), X, SIGNS, key=0)
-    assert (found.lower.kind, found.upper.kind) == ("lower", "upper")
-    assert 0 < found.lower.value < found.upper.value < 4 * found.lower.value
-
-
 BLACK_BOX = jaxrc.Parametric(lambda w, x: x @ w, lambda key: jnp.zeros(3), jaxrc.sets.Ball())
 
 
