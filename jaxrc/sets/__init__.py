@@ -5,9 +5,10 @@ from jaxrc.sets._base import Set
 from jaxrc.sets._box import Box
 from jaxrc.sets._matrix import RowBall, SpectralBall
 from jaxrc.sets._simplex import Simplex
-from jaxrc.sets._tree import Frozen, Layout, PerLeaf, project
+from jaxrc.sets._tree import Around, Frozen, Layout, PerLeaf, project
 
 __all__ = [
+    "Around",
     "Ball",
     "Box",
     "Frozen",

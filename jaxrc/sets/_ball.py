@@ -64,6 +64,11 @@ class Ball(Set):
     def gauge(self, w: jax.Array) -> jax.Array:
         return norm(w, self.norm) / self.radius
 
+    def wrap(self, v: jax.Array) -> jax.Array | None:
+        if self.norm == math.inf:  # each entry has a ball of its own
+            return v / (1 + (v / self.radius) ** 2 / 4)
+        return super().wrap(v)
+
     def bounds(self, spread: jax.Array, symmetrized: bool) -> dict[str, Scalar]:
         if self.norm == 1:
             return Simplex(self.radius).bounds(spread, symmetrized=True)

@@ -41,6 +41,21 @@ class Set(abc.ABC):
         """For a ball, the divisor that puts `w` on its boundary, which broadcasts with `w`."""
         return None
 
+    def advance(self, w: jax.Array, z: jax.Array, stride: jax.Array) -> jax.Array:
+        """A step from `w` in W toward the support point of `z`, which ends in W."""
+        moved = w + stride * self.support_point(z)
+        gauge = self.gauge(moved)
+        return moved / (1 + stride if gauge is None else jnp.fmax(gauge, 1))
+
+    def wrap(self, v: jax.Array) -> jax.Array | None:
+        """A differentiable map of all arrays onto W, with slope about 1 at 0; or None.
+
+        An optimiser that knows no constraints can work on `v`. A ball reaches its boundary at twice
+        its radius and then turns back, so the gradient vanishes nowhere else.
+        """
+        gauge = self.gauge(v)
+        return None if gauge is None else v / (1 + gauge**2 / 4)
+
     def support_of_negative(self, z: jax.Array) -> jax.Array:
         """The support function at −z."""
         return self.support(z if self.symmetric else -z)

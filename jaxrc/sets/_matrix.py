@@ -1,15 +1,17 @@
 """Balls of matrices."""
 
+import math
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxrc._core.checks import count, nonnegative
 from jaxrc._core.errors import InputError
 from jaxrc._core.numerics import matmul, norm
 from jaxrc._core.pytree import pytree, settle, static
-from jaxrc._core.types import Scalar
+from jaxrc._core.types import PyTree, Scalar
 from jaxrc.sets._ball import Ball
 from jaxrc.sets._base import Set, by_peak
 
@@ -39,6 +41,16 @@ class SpectralBall(Set):
 
     def gauge(self, w: jax.Array) -> jax.Array:
         return jnp.linalg.svdvals(_matrix(w))[0] / self.radius
+
+    def advance(self, w: jax.Array, z: jax.Array, stride: jax.Array) -> jax.Array:
+        # After a Frank-Wolfe step each singular value s goes to s + c·s·(1 − s²), which is at most
+        # 1 for c ≤ ½. That gives back what the division took from those that were not at 1.
+        unit = (w / (self.radius + (self.radius == 0)) + stride * _polar(z)) / (1 + stride)
+        c = jnp.minimum(2 * stride, 0.5)
+        return self.radius * _times(unit, lambda gram, one: (1 + c) * one - c * gram)
+
+    def wrap(self, v: jax.Array) -> jax.Array:
+        return _times(v, lambda gram, one: jnp.linalg.inv(one + gram / (2 * self.radius) ** 2))
 
     def bounds(self, spread: jax.Array, symmetrized: bool) -> dict[str, Scalar]:
         return {"jensen": self.radius * min(_matrix(spread).shape) ** 0.5 * norm(spread, 2)}
@@ -83,6 +95,9 @@ class RowBall(Set):
     def gauge(self, w: jax.Array) -> jax.Array:
         return jnp.expand_dims(self._each(Ball.gauge, w), self.axis)
 
+    def wrap(self, v: jax.Array) -> jax.Array | None:
+        return Ball(self.radius, self.norm).wrap(v) if self.norm == math.inf else super().wrap(v)
+
     def bounds(self, spread: jax.Array, symmetrized: bool) -> dict[str, Scalar]:
         rows = jnp.moveaxis(spread, self.axis, -1).reshape(-1, spread.shape[self.axis])
         found = jax.vmap(lambda row: Ball(self.radius, self.norm).bounds(row, True))(rows)
@@ -115,3 +130,44 @@ def _matrix(w: jax.Array) -> jax.Array:
 def _map_spectrum(w: jax.Array, change: Callable[[jax.Array], jax.Array]) -> jax.Array:
     left, values, right = jnp.linalg.svd(_matrix(w), full_matrices=False)
     return matmul(left * change(values).astype(w.dtype)[None], right).reshape(w.shape)
+
+
+def _times(w: jax.Array, factor: Callable[[jax.Array, jax.Array], jax.Array]) -> jax.Array:
+    """`w` times `factor(G, I)`, for G its Gram matrix on the shorter side."""
+    matrix = _matrix(w).astype(jnp.promote_types(w.dtype, jnp.float32))
+    one = jnp.eye(min(matrix.shape), dtype=matrix.dtype)
+    if len(matrix) == len(one):
+        product = matmul(factor(matmul(matrix, matrix.T), one), matrix)
+    else:
+        product = matmul(matrix, factor(matmul(matrix.T, matrix), one))
+    return product.reshape(w.shape).astype(w.dtype)
+
+
+def _polar(z: jax.Array) -> jax.Array:
+    """`z` with its singular values raised to 1, by Newton–Schulz steps, which are only products.
+
+    Those under a hundredth of the largest get part of the way, and none passes 1.
+    """
+
+    def inverse_root(gram: jax.Array, one: jax.Array) -> jax.Array:
+        def step(state: tuple[jax.Array, jax.Array], scale: jax.Array) -> tuple[PyTree, None]:
+            gram, total = state
+            factor = 1.5 * scale * one - 0.5 * scale**3 * gram
+            return (matmul(factor, matmul(gram, factor)), matmul(total, factor)), None
+
+        size = norm(gram, 2)
+        size = jnp.where(size > 0, size, 1)
+        # The ridge keeps rounding from making an eigenvalue negative, which would then grow.
+        start = (gram / size + 2e-6 * one) / (1 + 4e-6), one * lax.rsqrt(size)
+        return lax.scan(step, start, jnp.array(_scales(), gram.dtype))[0][1]
+
+    return _times(by_peak(z), inverse_root)
+
+
+def _scales(least: float = 0.01, steps: int = 7) -> list[float]:
+    """For each step, the a for which s ↦ (3as − (as)³)/2 takes [least, 1] nearest to 1."""
+    scales = []
+    for _ in range(steps):
+        scales.append(math.sqrt(3 / (1 + least + least**2)))
+        least = 1.5 * scales[-1] * least - 0.5 * (scales[-1] * least) ** 3
+    return scales

@@ -35,6 +35,10 @@ class Simplex(Set):
         unit = (w - jnp.max(w)) / (self.radius + (self.radius == 0))
         return self.radius * projection_simplex(jnp.maximum(unit, -1))
 
+    def wrap(self, v: jax.Array) -> jax.Array:
+        squares = (1 + v * (math.sqrt(v.size) / 2 / self.radius)) ** 2
+        return squares * (self.radius / squares.sum())
+
     def support_of_negative(self, z: jax.Array) -> jax.Array:
         return -self.radius * jnp.min(z)
 

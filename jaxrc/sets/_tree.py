@@ -1,13 +1,13 @@
 """Constraints on a pytree of parameters.
 
-A constraint is a set, which holds all the leaves below it as one vector; `PerLeaf`; `Frozen`; or a
-tree of these that is a prefix of the parameters.
+A constraint is a set, which holds all the leaves below it as one vector; `PerLeaf`; `Frozen`;
+`Around`; or a tree of these that is a prefix of the parameters.
 """
 
-import itertools
+import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,8 @@ import numpy as np
 
 from jaxrc._core.errors import InputError
 from jaxrc._core.pytree import pytree, settle, static
-from jaxrc._core.types import PyTree
+from jaxrc._core.tracing import is_traced
+from jaxrc._core.types import Array, PyTree
 from jaxrc.sets._base import Set
 
 _REMEDY = "give it a set from jaxrc.sets, or Frozen(): an unbounded class has no finite complexity"
@@ -48,55 +49,92 @@ class PerLeaf:
 
 
 @pytree
+class Around:
+    """The parameters whose difference from `centre` meets `constraint`.
+
+    Leaves that `constraint` freezes stay at the centre. It constrains a model's parameters, and is
+    not a set of weights for `Linear`: a centre that was fitted on the sample must not reach a
+    certificate.
+
+    Args:
+        centre: Shaped like the parameters, such as a trained model. Its arrays are copied, and
+            kept by their paths.
+        constraint: Any constraint, for the difference.
+    """
+
+    centre: dict[str, Array]
+    constraint: PyTree
+
+    def __init__(self, centre: PyTree, constraint: PyTree) -> None:
+        arrays = {
+            leaf.path: leaf.value if isinstance(leaf.value, jax.Array) else np.array(leaf.value)
+            for leaf in _leaves(centre)
+            if _is_array(leaf.value) or isinstance(leaf.value, float)
+        }
+        for path, array in arrays.items():
+            if _is_free(array) and not is_traced(array) and not np.isfinite(array).all():
+                raise InputError(f"the centre holds NaN or infinity in {_called(path)}")
+        settle(self, centre=arrays, constraint=constraint)
+
+
+@pytree
 class Layout:
     """A constraint matched with parameters: `sets[k]` holds the leaves numbered `groups[k]`.
 
-    A *point* is a tuple with one array for each set.
+    A *point* is a tuple with one array for each set. It is measured from `origins`, which holds
+    the centre of each leaf that has one, by the leaf's number.
     """
 
     sets: tuple[Set, ...]
+    origins: dict[int, Array]
     groups: tuple[tuple[int, ...], ...] = static()
 
     @classmethod
-    def of(cls, constraint: Any, params: Any) -> "Layout":
+    def of(cls, constraint: PyTree, params: PyTree) -> "Layout":
         """Match them, refusing a float leaf that is left unbounded."""
-        prefix: Any
-        rules, prefix = jax.tree.flatten(constraint, _is_rule)
-        try:
-            subtrees = prefix.flatten_up_to(params)
-        except (TypeError, ValueError) as error:
-            cause = str(error).partition("\n")[0]
-            raise InputError(f"the constraint is not shaped like the parameters: {cause}") from None
-        leaves = iter(enumerate(jax.tree.leaves_with_path(params)))
-        found = []
-        for rule, subtree in zip(rules, subtrees, strict=True):
-            below = itertools.islice(leaves, len(jax.tree.leaves(subtree)))
-            free = [(index, _name(path), leaf) for index, (path, leaf) in below if _is_free(leaf)]
-            found += list(_groups(rule, free))
-        return cls(tuple(each for each, _ in found), tuple(group for _, group in found))
+        origins: dict[int, Array] = {}
+        found = list(_match(constraint, params, _leaves(params), origins))
+        return cls(tuple(each for each, _ in found), origins, tuple(group for _, group in found))
 
-    def gather(self, params: Any) -> tuple[jax.Array, ...]:
+    @property
+    def of_changes(self) -> "Layout":
+        """The layout for gradients and updates, which no centre shifts."""
+        return dataclasses.replace(self, origins={})
+
+    def gather(self, params: PyTree) -> tuple[jax.Array, ...]:
         """The point that holds the free leaves of `params`."""
         leaves = jax.tree.leaves(params)
+
+        def part(index: int) -> jax.Array:
+            leaf = jnp.asarray(leaves[index])
+            return leaf - self.origins[index].astype(leaf.dtype) if index in self.origins else leaf
+
         return tuple(
-            jnp.concatenate([jnp.ravel(leaves[index]) for index in group])
+            jnp.concatenate([part(index).ravel() for index in group])
             if len(group) > 1
-            else jnp.asarray(leaves[group[0]])
+            else part(group[0])
             for group in self.groups
         )
 
-    def scatter(self, point: Sequence[jax.Array], params: Any) -> Any:
-        """`params` with its free leaves taken from `point`."""
+    def scatter(self, point: Sequence[jax.Array], params: PyTree) -> PyTree:
+        """`params` with its free leaves taken from `point`, and frozen ones from any centre."""
         leaves, tree = jax.tree.flatten(params)
+        for index, origin in self.origins.items():
+            leaves[index] = origin
         for group, array in zip(self.groups, point, strict=True):
             ends = np.cumsum([leaves[index].size for index in group])
             for index, piece in zip(group, jnp.split(array.ravel(), ends[:-1]), strict=True):
-                leaves[index] = piece.reshape(leaves[index].shape)
+                piece = piece.reshape(leaves[index].shape)
+                moved = index in self.origins
+                leaves[index] = piece + leaves[index].astype(piece.dtype) if moved else piece
         return jax.tree.unflatten(tree, leaves)
 
 
-def project(constraint: Any, params: Any) -> Any:
-    """The parameters nearest to `params` that meet `constraint`. Frozen leaves pass unchanged."""
+def project(constraint: PyTree, params: PyTree) -> PyTree:
+    """The parameters nearest to `params` that meet `constraint`.
+
+    Frozen leaves pass unchanged, or under `Around` go to the centre.
+    """
     layout = Layout.of(constraint, params)
     pairs = zip(layout.sets, layout.gather(params), strict=True)
     return layout.scatter([each.project(array) for each, array in pairs], params)
@@ -106,6 +144,8 @@ def with_radius(constraint: PyTree, radius: float) -> PyTree:
     """`constraint` with this radius for every one of its sets."""
 
     def change(rule: Any) -> Any:
+        if isinstance(rule, Around):
+            return dataclasses.replace(rule, constraint=with_radius(rule.constraint, radius))
         if not isinstance(rule, PerLeaf):
             return rule.with_radius(radius) if isinstance(rule, Set) else rule
         choose = rule.choose
@@ -114,33 +154,87 @@ def with_radius(constraint: PyTree, radius: float) -> PyTree:
     return jax.tree.map(change, constraint, is_leaf=_is_rule)
 
 
-def _is_rule(node: Any) -> bool:
-    return node is None or isinstance(node, Set | PerLeaf | Frozen)
+class _Leaf(NamedTuple):
+    number: int
+    path: str
+    value: PyTree
 
 
-def _is_free(leaf: Any) -> bool:
-    array = isinstance(leaf, jax.Array | np.ndarray | np.generic)
-    return array and jnp.issubdtype(leaf.dtype, jnp.floating) and leaf.size > 0
+def _leaves(tree: PyTree) -> list[_Leaf]:
+    return [
+        _Leaf(number, jax.tree_util.keystr(path, simple=True, separator="/"), value)
+        for number, (path, value) in enumerate(jax.tree.leaves_with_path(tree))
+    ]
 
 
-def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator="/")
+def _is_rule(node: object) -> bool:
+    return node is None or isinstance(node, Set | PerLeaf | Frozen | Around)
 
 
-def _groups(rule: Any, free: list[tuple[int, str, Any]]) -> Iterator[tuple[Set, tuple[int, ...]]]:
-    """The sets that `rule` puts on the leaves `free`, each given as (number, path, leaf)."""
-    if isinstance(rule, Frozen) or not free:
-        return
-    if isinstance(rule, PerLeaf):
-        for leaf in free:
-            yield from _groups(rule.choose(*leaf[1:]) if rule.choose else rule.each, [leaf])
-        return
+def _is_array(leaf: object) -> bool:
+    return isinstance(leaf, jax.Array | np.ndarray | np.generic)
+
+
+def _is_free(leaf: PyTree) -> bool:
+    return _is_array(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating) and leaf.size > 0
+
+
+def _called(path: str) -> str:
+    return f"the parameter {path!r}" if path else "the parameter"
+
+
+def _match(
+    constraint: PyTree, params: PyTree, leaves: list[_Leaf], origins: dict[int, Array]
+) -> Iterator[tuple[Set, tuple[int, ...]]]:
+    """The sets on `params`, whose `leaves` are numbered in the whole tree. Fills in `origins`."""
+    prefix: Any
+    rules, prefix = jax.tree.flatten(constraint, _is_rule)
+    try:
+        subtrees = prefix.flatten_up_to(params)
+    except (TypeError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"the constraint is not shaped like the parameters: {cause}") from None
+    for rule, subtree in zip(rules, subtrees, strict=True):
+        count = len(jax.tree.leaves(subtree))
+        below, leaves = leaves[:count], leaves[count:]
+        free = [leaf for leaf in below if _is_free(leaf.value)]
+        if isinstance(rule, Around):
+            for number, centre in _centres(rule, subtree, below):
+                shifted = number in origins and _is_free(centre)
+                origins[number] = origins[number] + centre if shifted else centre
+            yield from _match(rule.constraint, subtree, below, origins)
+        elif isinstance(rule, PerLeaf):
+            for leaf in free:
+                own = rule.choose(leaf.path, leaf.value) if rule.choose else rule.each
+                yield from _match(own, leaf.value, [leaf], origins)
+        elif free and not isinstance(rule, Frozen):
+            yield _checked(rule, free), tuple(leaf.number for leaf in free)
+
+
+def _centres(rule: Around, params: PyTree, leaves: list[_Leaf]) -> Iterator[tuple[int, Array]]:
+    """The number and the centre of each array among `leaves`, which are those of `params`."""
+    own = _leaves(params)
+    for path in sorted(rule.centre.keys() - {leaf.path for leaf in own}):
+        raise InputError(f"the centre is not shaped like the parameters, which have no {path!r}")
+    for leaf, (_, path, _) in zip(leaves, own, strict=True):
+        if not _is_array(leaf.value):
+            continue
+        centre = rule.centre.get(path)
+        if centre is None or centre.shape != leaf.value.shape:
+            has = "nothing" if centre is None else f"shape {centre.shape}"
+            raise InputError(
+                f"{_called(leaf.path)} has shape {leaf.value.shape}, but the centre has {has} there"
+            )
+        yield leaf.number, centre
+
+
+def _checked(rule: object, free: list[_Leaf]) -> Set:
+    """`rule` as a set that can hold the leaves `free` together."""
     if not isinstance(rule, Set):
-        what = f"the parameter {free[0][1]!r}" if free[0][1] else "the parameter"
-        raise InputError(f"{what} has {rule!r:.60} for its constraint; {_REMEDY}")
-    shapes = [np.shape(leaf) for _, _, leaf in free]
+        raise InputError(f"{_called(free[0].path)} has {rule!r:.60} for its constraint; {_REMEDY}")
+    shapes = [np.shape(leaf.value) for leaf in free]
     if len(free) > 1 and rule.needs_axes:
         name = type(rule).__name__
         raise InputError(f"a {name} holds one array, not {len(free)}: use PerLeaf({name}(...))")
     rule.check_shape(shapes[0] if len(free) == 1 else (sum(map(math.prod, shapes)),))
-    yield rule, tuple(index for index, _, _ in free)
+    return rule

@@ -1,10 +1,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import jaxrc
-from jaxrc.sets import Ball, Box, Frozen, PerLeaf, RowBall, Simplex, SpectralBall, project
+from jaxrc.sets import Around, Ball, Box, Frozen, PerLeaf, RowBall, Simplex, SpectralBall, project
 
 LO, HI = np.array([-1.0, 0, 2, -3]), np.array([0.5, 0, 4, -1])
 
@@ -89,6 +90,10 @@ def test_trees():
         (SpectralBall(), "use PerLeaf"),
         (PerLeaf(RowBall(axis=1)), "axis 1"),
         (Box(np.zeros(2), np.ones(2)), "box has shape"),
+        (Around({"a": np.ones(2)}, Ball()), "'b' has shape .* the centre has nothing"),
+        (Around({"a": np.ones(2), "b": np.ones(1)}, Ball()), r"centre has shape \(1,\)"),
+        (Around([np.ones(2)], Ball()), "centre is not shaped like"),
+        (Around({"a": np.ones(2), "b": np.ones(3)}, None), "unbounded"),
     ],
 )
 def test_refusals(constraint, message):
@@ -106,3 +111,78 @@ def test_linear_classes_over_matrix_balls():
         np.testing.assert_allclose(jaxrc.suprema(cls, x, signs), 2 * truth, rtol=1e-9)
         (bound,) = jaxrc.bounds.closed_forms(cls, x).values()
         assert 2 * truth.mean() < bound < 5 * truth.mean()
+
+
+@pytest.mark.parametrize("name", [name for name in SETS if name != "box"])
+def test_steps_and_wrapping_stay_inside_and_steps_reach_the_support(name):
+    each, excess = SETS[name]
+    z, v = np.random.default_rng(2).standard_normal((2, 3, 4), np.float32)
+
+    @jax.jit
+    def path(z, v):
+        def step(w, stride):
+            return (each.advance(w, z, stride),) * 2
+
+        wrapped = jax.vmap(each.wrap)(jnp.geomspace(1e-3, 1e3, 200)[:, None, None] * v)
+        return jax.lax.scan(step, each.support_point(v), jnp.geomspace(4, 0.02, 40))[1], wrapped
+
+    steps, wrapped = map(np.asarray, path(z, v))
+    assert max(map(excess, steps)) < 1e-5
+    assert -0.02 < max(map(excess, wrapped)) < 1e-5
+    assert np.sum(steps[-1] * z) == pytest.approx(float(each.support(z)), rel=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(200, 40), (40, 200), (64, 64), (3, 3, 4, 8), (5,)])
+def test_spectral_steps_need_no_svd_and_never_leave_the_ball(shape):
+    rng, ball = np.random.default_rng(0), SpectralBall()
+    left, _, right = np.linalg.svd(rng.normal(size=shape).reshape(-1, shape[-1]), False)
+    step = jax.jit(lambda z: ball.advance(0 * z, z, jnp.float32(1e6)))
+    assert "svd" not in str(jax.make_jaxpr(step)(np.ones(shape, np.float32)))
+    for least in (1, 0.1, 1e-3, 1e-9, 1e-90):
+        values = np.geomspace(1, least, len(right))
+        z = (left * values @ right).reshape(shape)
+        for scale in (1e-30, 1, 1e30):
+            found = np.asarray(step(np.float32(scale * z)), float)
+            assert np.linalg.norm(found.reshape(-1, shape[-1]), 2) < 1 + 1e-4
+            assert np.sum(found * z) > 0.99 * values.sum()
+    assert not step(np.zeros(shape, np.float32)).any()
+
+
+def test_around_measures_from_the_centre_and_holds_frozen_leaves_there():
+    centre = {"a": np.array([1.0, 1]), "b": {"c": np.array([[5.0]]), "name": "x"}}
+    params = {"a": np.array([4.0, 5]), "b": {"c": np.array([[-7.0]]), "name": "x"}}
+
+    def floats(constraint):
+        found = project(constraint, params)
+        return [*map(float, found["a"]), float(found["b"]["c"][0, 0])]
+
+    assert floats(Around(centre, Ball(6.5))) == pytest.approx([2.5, 3, -1])
+    assert floats(Around(centre, PerLeaf(Ball(1.0)))) == pytest.approx([1.6, 1.8, 4])
+    assert floats(Around(centre, {"a": Box(0, 1), "b": Frozen()})) == pytest.approx([2, 2, 5])
+    assert floats({"a": Around(centre["a"], Ball(0.0)), "b": Frozen()}) == pytest.approx([1, 1, -7])
+    assert floats(Around(centre, Around(centre, Ball(0.0)))) == pytest.approx([2, 2, 10])
+    by_path = PerLeaf(lambda path, leaf: Frozen() if path == "b/c" else Ball(5.0))
+    constraint = Around(centre, by_path)
+    centre["b"]["c"] += 1  # too late
+    assert floats(constraint) == pytest.approx([4, 5, 5])
+
+
+def test_optimisers_stay_around_a_centre():
+    centre = {"w": jnp.array([10.0, 10]), "fixed": jnp.ones(2)}
+    constraint = Around(centre, {"w": Ball(5.0), "fixed": Frozen()})
+    grads = {"w": jnp.array([3.0, -4]), "fixed": jnp.ones(2)}
+    projected = optax.chain(optax.sgd(1.0), jaxrc.training.keep_inside(constraint))
+    for optimizer in (projected, jaxrc.support_steps(constraint, 5)):
+        params, state = centre, optimizer.init(centre)
+        for _ in range(5):
+            updates, state = optimizer.update(grads, state, params)
+            params = optax.apply_updates(params, updates)
+        np.testing.assert_allclose(params["w"], [7, 14], rtol=1e-5)
+        np.testing.assert_array_equal(params["fixed"], 1)
+
+
+def test_a_centre_is_checked_and_cannot_reach_an_exact_class():
+    with pytest.raises(ValueError, match="NaN or infinity in the parameter 'w'"):
+        Around({"w": np.array([np.nan])}, Ball())
+    with pytest.raises(ValueError, match="must be a set"):
+        jaxrc.Linear(weights=Around(np.ones(2), Ball()))
