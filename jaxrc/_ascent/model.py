@@ -3,15 +3,28 @@
 import abc
 import dataclasses
 import math
-from typing import Any, Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
 
+from jaxrc._core.types import Index, PyTree
 from jaxrc.sets import Set
 
 Point: TypeAlias = tuple[jax.Array, ...]
 """One array for each of a model's sets."""
+
+
+class Effort(NamedTuple):
+    """Factors on the default steps and restarts, and the first strides, which starts take in turn.
+
+    Long strides suit ReLU networks, which gather their weight on one unit; but they can throw every
+    start into the same basin, which short ones do not.
+    """
+
+    steps: int = 1
+    restarts: int = 1
+    strides: tuple[float, ...] = (4.0, 0.5, 1.5, 0.2)
 
 
 class Model(abc.ABC):
@@ -25,17 +38,31 @@ class Model(abc.ABC):
         anchor: A point of them, which also gives the shapes and the dtype.
     """
 
-    x: Any
+    x: PyTree
     sets: tuple[Set, ...]
     anchor: Point
 
     @abc.abstractmethod
-    def scores(self, point: Point, variant: Any) -> jax.Array:
+    def scores(self, point: Point, variant: Index) -> jax.Array:
         """Numbers of size about 1, of shape (rows, outputs)."""
 
-    def correlation(self, point: Point, variant: Any, signs: jax.Array) -> jax.Array:
-        """Σ σ_i f(x_i), for `signs` of shape (outputs, rows)."""
+    def sums(self, point: Point, variant: Index, signs: jax.Array) -> PyTree:
+        """Sums over the rows that give the `total`, for `signs` of shape (outputs, rows)."""
         return jnp.sum(self.scores(point, variant).T * signs)
+
+    def total(self, sums: PyTree) -> jax.Array:
+        """Σ σ_i f(x_i)."""
+        return sums
+
+    @property
+    def explicit(self) -> "Model":
+        """The same class with nothing solved for in `total`. Its points start with this one's."""
+        return self
+
+    @property
+    def additive(self) -> bool:
+        """Whether `total` is itself a sum over the rows."""
+        return self.explicit is self
 
     @property
     def variants(self) -> int:
@@ -56,9 +83,9 @@ class Model(abc.ABC):
         return None
 
     @property
-    def effort(self) -> int:
-        """A factor on the default steps and restarts, for a model known to be hard to climb."""
-        return 1
+    def effort(self) -> Effort:
+        """More than the usual, for a model known to be hard to climb."""
+        return Effort()
 
     @property
     def rows(self) -> int:
@@ -70,7 +97,7 @@ class Model(abc.ABC):
         """The numbers in a point."""
         return sum(math.prod(array.shape) for array in self.anchor)
 
-    def on(self, x: Any) -> Self:
+    def on(self, x: PyTree) -> Self:
         """The same model on other examples. One that wraps it passes None, to hold `x` once."""
         return dataclasses.replace(self, x=x)  # type: ignore[type-var]
 
@@ -84,6 +111,12 @@ class Model(abc.ABC):
             gauge = each.gauge(part)
             point.append(each.support_point(part) if gauge is None else part / (gauge + 1e-30))
         return tuple(point)
+
+    def inside(self, point: Point) -> Point:
+        """`point` rescaled exactly into each ball that rounding may have taken it out of."""
+        gauges = (each.gauge(w) for each, w in zip(self.sets, point, strict=True))
+        pairs = zip(point, gauges, strict=True)
+        return tuple(w if gauge is None else w / jnp.maximum(gauge, 1) for w, gauge in pairs)
 
 
 def reflect(point: Point, flips: jax.Array) -> Point:

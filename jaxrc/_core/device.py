@@ -91,6 +91,15 @@ class Profile:
         """For searches that hold this many numbers a block."""
         return floor_pow2(self.tile / 2 / held)
 
+    def search_rows(self, rows: int, each: float, size: int, runs: int, one_pass: bool) -> int:
+        """The rows in one piece of a gradient, for `runs` that keep `each` numbers for a row.
+
+        A piece should outweigh the `size` numbers of the gradient that it is added to. If pieces
+        cost a second pass, they only bound the memory.
+        """
+        share = 2 if one_pass else 16
+        return self.step(rows, runs * each / share, least=math.ceil(2 * size / each))
+
     def table_seconds(self, rows: int, columns: int, size: int) -> float:
         """What one block of signed sums takes."""
         return (columns + 32) * (rows + 50 * size) / self.rate

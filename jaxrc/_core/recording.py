@@ -13,9 +13,9 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 
-from jaxrc._core.jaxprs import walk
+from jaxrc._core.jaxprs import equations, walk
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.types import Array, PyTree
 
@@ -46,7 +46,7 @@ class Recording:
         """Where two ways to evaluate the function differ by more than its rounding can explain."""
         dtypes = {
             getattr(var.aval, "dtype", bool)
-            for eqn in _equations(self.code.jaxpr)
+            for eqn in equations(self.code.jaxpr)
             for var in eqn.outvars
         }
         floats = [dtype for dtype in dtypes if jnp.issubdtype(dtype, jnp.floating)]
@@ -71,7 +71,7 @@ def record(function: Callable[..., PyTree], *arguments: PyTree, slopes: bool = T
         constants, leaves = list(closed.consts), jax.tree.leaves(arguments)
         jaxpr = (jax.make_jaxpr(spelled)(constants, leaves) if constants else closed).jaxpr
         digest = _digest(jaxpr)
-        if slopes and any(eqn.primitive.name.startswith("custom_") for eqn in _equations(jaxpr)):
+        if slopes and any(eqn.primitive.name.startswith("custom_") for eqn in equations(jaxpr)):
             with contextlib.suppress(NotImplementedError, ValueError):  # it has no derivative
                 digest += _digest(_pullback(jaxpr))
     return Recording(constants, Code(digest, jax.tree.structure(shapes), jaxpr, shapes))
@@ -102,11 +102,6 @@ def _digest(program: Jaxpr | ClosedJaxpr) -> bytes:
     inputs = [*jaxpr.constvars, *jaxpr.invars][len(getattr(program, "consts", ())) :]
     add(str(walk(program, [add(var.aval) for var in inputs], equation, add)))
     return digest.digest()
-
-
-def _equations(jaxpr: Jaxpr) -> list[JaxprEqn]:
-    inner = (each for eqn in jaxpr.eqns for each in jaxprs_in_params(eqn.params))
-    return [*jaxpr.eqns, *itertools.chain.from_iterable(map(_equations, inner))]
 
 
 def _pullback(jaxpr: Jaxpr) -> ClosedJaxpr:

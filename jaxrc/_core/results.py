@@ -88,7 +88,18 @@ class Estimate:
             shown = f"{self.value} ± {self.stderr}"
         else:
             shown = self.plus_minus
-        return f"{type(self).__name__}({shown}, {self.kind}, {self.draws:,} {self.signs} draws)"
+        draws = f"{self.draws:,} {self.signs} draws"
+        return f"{type(self).__name__}({shown}, {self.kind}, {draws}{self._doubt})"
+
+    @property
+    def _doubt(self) -> str:
+        """A warning that a search fell short, which `notes` explain."""
+        stuck, gain = (self.details.get(name) for name in ("stuck", "longer_search_gain"))
+        if isinstance(stuck, float) and stuck:
+            return "; the search was stuck, see notes"
+        if isinstance(gain, float) and gain >= 0.02:
+            return f"; a longer search finds about {gain:.0%} more, see notes"
+        return ""
 
 
 def student(level: float, blocks: int) -> float:

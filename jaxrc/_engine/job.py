@@ -22,6 +22,7 @@ from jaxrc._engine.bind import Binding
 from jaxrc._engine.crossfit import controlled, half_moments
 from jaxrc._engine.moments import DETAIL, Moments, Totals, details, merge, on_host
 from jaxrc._signs import Plan, Scheme, choose_plan
+from jaxrc.classes._search.trust import checking, review
 from jaxrc.classes.base import Problem, Solver, Suprema
 
 _CALL_SECONDS = 0.2  # Ctrl-C cannot interrupt a compiled loop, so each one is short
@@ -142,9 +143,10 @@ class Job:
         problem, batch = binding.problem, binding.batch(plan.size)
         batch = blocks if blocks < 2 * batch else batch
         control &= not plan.exact and plan.draws(blocks) >= problem.control_draws
-        return cls(
-            binding, Sampler(problem.solver, binding.sample.key, plan, batch, control), blocks
-        )
+        solver = problem.solver
+        if not binding.sample.traced:
+            solver = checking(solver, plan.size * blocks, plan.exact)
+        return cls(binding, Sampler(solver, binding.sample.key, plan, batch, control), blocks)
 
     @property
     def plan(self) -> Plan:
@@ -200,6 +202,7 @@ class Job:
         rounding = binding.rounding(moments.mean)
         stderr = 0 * rounding if self.plan.exact else self._error(moments, blocks, rounding)
         binding.check_finite(binding.unit * moments.mean)
+        figures, notes = review(problem.solver, details(totals), self.plan.size * blocks)
         return Estimate(
             binding.unit * moments.mean,
             binding.unit * stderr,
@@ -208,8 +211,8 @@ class Job:
             self.plan.draws(blocks),
             blocks,
             self.plan.scheme,
-            problem.details | details(totals),
-            problem.notes,
+            problem.details | figures,
+            problem.notes + notes,
             binding.columns,
         )
 

@@ -5,6 +5,7 @@ optional, and each default claims nothing.
 """
 
 import abc
+import copy
 import dataclasses
 import math
 from collections.abc import Callable
@@ -19,7 +20,7 @@ from jaxrc._core.checks import one_of
 from jaxrc._core.compiling import compiled
 from jaxrc._core.errors import InputError, NoProofError
 from jaxrc._core.keys import Words, probes
-from jaxrc._core.pytree import pytree, static
+from jaxrc._core.pytree import pytree, settle, static
 from jaxrc._core.results import Kind
 from jaxrc._core.tracing import in_units, magnitude
 from jaxrc._core.types import Array, Scalar
@@ -302,6 +303,14 @@ class FunctionClass(abc.ABC):
             raise InputError(f"{type(self).__name__} has no radius to sweep")
         return dataclasses.replace(self, radius=radius)
 
+    def with_ascent(self, ascent: Ascent) -> "FunctionClass":
+        """The same class with other settings for its search: by default, its field `ascent`."""
+        if not hasattr(self, "ascent"):
+            raise InputError(f"{type(self).__name__} has no search by ascent to set")
+        cls = copy.copy(self)
+        settle(cls, ascent=ascent)
+        return cls
+
     def wants_float64(self, rows: int) -> bool:
         """Whether concrete data of `rows` examples, too fine for float32, should stay in float64.
 
@@ -359,6 +368,9 @@ class Transform(FunctionClass):
 
     def with_radius(self, radius: float) -> Self:
         return dataclasses.replace(self, inner=self.inner.with_radius(radius))  # type: ignore[type-var]
+
+    def with_ascent(self, ascent: Ascent) -> FunctionClass:
+        return dataclasses.replace(self, inner=self.inner.with_ascent(ascent))  # type: ignore[type-var]
 
     def wants_float64(self, rows: int) -> bool:
         return self.inner.wants_float64(rows)

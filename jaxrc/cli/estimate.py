@@ -11,6 +11,7 @@ from jaxrc._core.errors import InputError
 from jaxrc._core.results import MEANINGS, Estimate, rounded_up
 from jaxrc._core.types import Scalar
 from jaxrc._studies.bracket import upper_side
+from jaxrc.classes._search.trust import IN_WORDS
 from jaxrc.cli import cluster, inputs
 from jaxrc.cli.output import Outcome, attempt, table
 from jaxrc.cli.schema import Common, Draws, Estimating, Functions
@@ -95,5 +96,6 @@ def _rows(title: str, found: Estimate) -> list[tuple[str, str]]:
         rows.append(("  95% interval", " to ".join(map(found.digits, found.interval()))))
     rows.append(("  kind", f"{found.kind}: {MEANINGS[found.kind]}"))
     rows.append(("  draws", f"{found.draws:,} {found.signs}"))
-    rows += [(f"  {name}", f"{value:.4g}") for name, value in found.details.items()]
+    figures = {name: value for name, value in found.details.items() if name not in IN_WORDS}
+    rows += [(f"  {name}", f"{value:.4g}") for name, value in figures.items()]
     return rows + [("  note", note) for note in found.notes]

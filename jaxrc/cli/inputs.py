@@ -20,7 +20,7 @@ from jaxrc.tables import TableOptions
 from jaxrc.tables.read import read_table, stream_table, table_format
 
 _STREAM_BYTES = 2**28
-_FAMILIES = CLASSES | {"model": Family("", "model")}
+_FAMILIES = CLASSES | {"model": Family("", "model steps restarts")}
 
 
 class Data(NamedTuple):
@@ -101,12 +101,14 @@ def make_scores(settings: Settings, data: Data) -> FunctionClass:
             raise InputError(f"the loss {loss.name} needs labels: give --label COLUMN") from None
     if loss and loss.is_vector and data.y is not None and "outputs" in flags.split():
         given.setdefault("outputs", max(2, int(data.y.max()) + 1))
+    search = {key: given.pop(key) for key in ("steps", "restarts") if key in given}
     if chosen.model is None:
-        return pkgutil.resolve_name(make)(**given)
-    model = _resolve(chosen.model, settings)
-    cls = model(*[data.x.shape[1]][: len(inspect.signature(model).parameters)])
-    check_class(cls)
-    return cls
+        cls = pkgutil.resolve_name(make)(**given)
+    else:
+        model = _resolve(chosen.model, settings)
+        cls = model(*[data.x.shape[1]][: len(inspect.signature(model).parameters)])
+        check_class(cls)
+    return cls.with_ascent(jaxrc.Ascent(chosen.steps, chosen.restarts)) if search else cls
 
 
 def make_class(

@@ -21,7 +21,7 @@ CLASSES = {
     DEFAULT_CLASS: Family("jaxrc:Finite", streams=True),
     "linear": Family("jaxrc.cli.inputs:linear", "radius norm box intercept outputs", streams=True),
     "kernel": Family("jaxrc:Kernel", "radius kernel gamma degree coef0"),
-    "mlp": Family("jaxrc:MLP", "radius norm hidden activation bias outputs"),
+    "mlp": Family("jaxrc:MLP", "radius norm hidden activation bias outputs steps restarts"),
 }
 
 
@@ -79,6 +79,8 @@ class Functions(Group, frozen=True, kw_only=True):
     outputs: Annotated[
         int | None, doc("Scores per example. A multi-class loss takes it from the labels.")
     ] = None
+    steps: Annotated[int | None, doc("mlp, model: the steps of each search.")] = None
+    restarts: Annotated[int | None, doc("mlp, model: the random starts of each search.")] = None
     loss: Annotated[
         list[str] | None,
         doc("Losses to apply in turn: hinge, or squared,clip=0:1, or module:function."),

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -108,8 +109,11 @@ class _Better(Wrapper):
 
     def solve(self, signs: Signs, key: Words) -> Suprema:
         found = self.inner.solve(signs, key)
-        best = jnp.maximum(found.plus, self.part.solve(signs, key).plus)
-        return found._replace(plus=best, minus=best)
+        other = self.part.solve(signs, key)
+        best, details = jax.tree.map(
+            jnp.maximum, (found.plus, found.details), (other.plus, other.details)
+        )
+        return found._replace(plus=best, minus=best, details=details)
 
     def seconds(self, size: int) -> float:
         return self.inner.seconds(size) + self.part.seconds(size)

@@ -7,15 +7,14 @@ from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
-from jaxrc._ascent import Model, Point
+from jaxrc._ascent import Effort, Model, Point
 from jaxrc._core.checks import nonnegative
 from jaxrc._core.errors import InputError
-from jaxrc._core.numerics import common_unit, matmul, root
+from jaxrc._core.numerics import common_unit, matmul
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.tracing import arrays_for, is_traced, known
-from jaxrc._core.types import Index, Scalar
+from jaxrc._core.types import Index, PyTree, Scalar
 from jaxrc._data.matrix import Matrix
 from jaxrc._data.resident import DeviceMatrix
 from jaxrc.classes._exact.linear import LinearSolver
@@ -25,7 +24,6 @@ NORMS = ("frobenius", "spectral", "row_l1")
 ACTIVATIONS = ("relu", "tanh")
 MAX_WEIGHTS = 2**27
 _GAINS = (2.0**-30, 2.0**30)  # below, tanh is linear to rounding; above, a step
-_SOFT = 2.0  # the root mean square of a tanh unit's input, in the variant that limits it
 
 
 @pytree
@@ -94,7 +92,7 @@ class Network(Model):
         mixes: For each layer, the factors on its weights' part and its bias's part; or None for
             the second, where it has no bias.
         gains: For each tanh layer, the true size of its input.
-        head: The sets of the output layer, where `correlation` solves for it; else empty.
+        head: The sets of the output layer, where `total` solves for it; else empty.
     """
 
     x: jax.Array
@@ -106,38 +104,44 @@ class Network(Model):
     outputs: int = static()
 
     def scores(self, point: Point, variant: Index) -> jax.Array:
-        if self.head:  # only the shapes matter, since `correlation` does not come here
-            return self._forward(point, variant)[:1].T + jnp.zeros((1, self.outputs), self.x.dtype)
-        return self._forward(point, variant).T
+        if self.head:  # only the shapes matter, since `sums` does not come here
+            return self._forward(point)[:1].T + jnp.zeros((1, self.outputs), self.x.dtype)
+        return self._forward(point).T
 
-    def correlation(self, point: Point, variant: Index, signs: jax.Array) -> jax.Array:
+    def sums(self, point: Point, variant: Index, signs: jax.Array) -> PyTree:
         if not self.head:
-            return super().correlation(point, variant, signs)
-        hidden = self._forward(point, variant)
+            return super().sums(point, variant, signs)
+        hidden = self._forward(point)
         if len(signs) == 1 or len(hidden) == 1:  # as a product this would be too thin to be fast
-            sums = jnp.sum(signs[:, None] * hidden[None], 2)
-        else:
-            sums = matmul(signs, hidden.T)
+            return jnp.sum(signs[:, None] * hidden[None], 2), signs.sum(1)
+        return matmul(signs, hidden.T), signs.sum(1)
+
+    def total(self, sums: PyTree) -> jax.Array:
+        if not self.head:
+            return sums
         slope, shift = self.mixes[-1]
-        value = slope * self.head[0].support(sums)
-        return value if shift is None else value + shift * self.head[1].support(signs.sum(1))
+        value = slope * self.head[0].support(sums[0])
+        return value if shift is None else value + shift * self.head[1].support(sums[1])
+
+    @property
+    def explicit(self) -> Model:
+        if not self.head:
+            return self
+        shapes = [(self.outputs, len(self.anchor[-1])), (self.outputs,)][: len(self.head)]
+        anchor = self.anchor + tuple(jnp.zeros(shape, self.x.dtype) for shape in shapes)
+        return dataclasses.replace(self, sets=self.sets + self.head, anchor=anchor, head=())
 
     @property
     def symmetric(self) -> bool:
         return True
 
     @property
-    def variants(self) -> int:
-        # A saturated tanh has no gradient, so every other start keeps to smaller weights.
-        return 2 if self.gains else 1
-
-    @property
-    def effort(self) -> int:
+    def effort(self) -> Effort:
         if any(isinstance(each, SpectralBall) for each in self.sets):
-            return 4  # every unit counts, where other budgets gather on a few
-        return 1 if len(self.mixes) == 2 and len(self.anchor[0]) == 1 else 2
+            return Effort(steps=2)  # every unit counts, where other budgets gather on a few
+        return Effort() if len(self.mixes) == 2 and len(self.anchor[0]) == 1 else Effort(2, 2)
 
-    def _forward(self, point: Point, variant: Index) -> jax.Array:
+    def _forward(self, point: Point) -> jax.Array:
         """The values of the last layer that `point` holds, of shape (units, rows)."""
         values, parts = self.x.T, iter(point)
         for layer, (slope, shift) in enumerate(self.mixes[:-1] if self.head else self.mixes):
@@ -147,9 +151,7 @@ class Network(Model):
                 break
             if self.gains:
                 gain = self.gains[layer]
-                size = lax.stop_gradient(root(jnp.mean(values * values, 1, keepdims=True)))
-                used = jnp.where((variant == 1) & (gain * size > _SOFT), _SOFT / size, gain)
-                values = jnp.tanh(used * values) / jnp.minimum(gain, 1)
+                values = jnp.tanh(gain * values) / jnp.minimum(gain, 1)
             else:
                 values = jax.nn.relu(values)
         return values

@@ -9,14 +9,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.core import Jaxpr
 
-from jaxrc._ascent import Ascent, Model, Point, reflect
-from jaxrc._core.compiling import compiled
+from jaxrc._ascent import Ascent, Effort, Model, Point, as_products, reflect
+from jaxrc._core.compiling import KEPT, compiled
+from jaxrc._core.device import profile
 from jaxrc._core.errors import InputError, NoProofError
+from jaxrc._core.jaxprs import equations, rewritten
 from jaxrc._core.keys import probes
 from jaxrc._core.numerics import ceil_div
 from jaxrc._core.pytree import pytree, settle, static
-from jaxrc._core.recording import Recording, record
+from jaxrc._core.recording import Code, Recording, record
 from jaxrc._core.tracing import held, require
 from jaxrc._core.types import Array, Index, PyTree, Scalar
 from jaxrc._data.resident import load
@@ -28,6 +31,7 @@ from jaxrc.classes._search.solver import (
     ascent_problem,
     check_ascent,
     in_dtype,
+    measured,
     normalised,
     settings_of,
 )
@@ -36,7 +40,7 @@ from jaxrc.sets import Ball, Layout, Set
 from jaxrc.sets._tree import with_radius
 
 _TAME = 2.0**20  # magnitudes within this factor of 1 leave float32 room for a model's products
-_CHECKED_ROWS = 128
+_CHECKED_ROWS, _CHECKED_NUMBERS = 128, 2**22
 _MIXES_ROWS = (
     "the model's scores for an example depend on the other examples, on its position or on random "
     "state, as with batch normalisation or dropout in training mode. Switch it to evaluation: "
@@ -100,15 +104,14 @@ class Parametric(FunctionClass):
         def scores(point: Point, x: jax.Array) -> jax.Array:
             return _checked(self.apply(layout.scatter(point, params), x), len(x))
 
-        some = x[:: ceil_div(len(x), _CHECKED_ROWS)]
-        try:
-            whole = record(scores, given, some, slopes=False)
-            one = record(lambda point, row: scores(point, row[None])[0], given, x[0])
-        except (TypeError, jax.errors.UnexpectedTracerError) as error:
-            cause = str(error).partition("\n")[0]
-            raise InputError(f"JAX cannot run apply on one example, or a few: {cause}") from error
-        box = _BlackBox(x, sets, given, centres, scales, one, 1.0, None)
-        anchor, flips, alike = _inspect(*held((box, whole, some)))
+        one = _recorded(lambda point, row: scores(point, row[None])[0], given, x[0])
+        box = _BlackBox(
+            x, sets, given, centres, scales, one, jnp.ones((), dtype), np.zeros(len(sets), bool)
+        )
+        affordable = max(2, _CHECKED_NUMBERS * len(x) // measured(box).kept)
+        some = x[:: ceil_div(len(x), min(_CHECKED_ROWS, affordable))]
+        whole = _faster(_recorded(scores, given, some, slopes=False))
+        anchor, flips, alike = _inspect(*held((box.on(some), whole)))
         valid = valid * require(alike, _MIXES_ROWS)
         box, unit = normalised(dataclasses.replace(box, anchor=anchor, flips=flips))
         if sample.traced:  # a bad radius is NaN, even where the scores do not show it
@@ -126,7 +129,7 @@ class Parametric(FunctionClass):
         layout, box = Layout.of(self.constraint, params), self.model(sample).model
         assert isinstance(box, _BlackBox)
         given = tuple(array.astype(box.anchor[0].dtype) for array in layout.gather(params))
-        found = _witnessed(box.one, layout.sets, given, box.x)
+        found = _witnessed(_faster(box.one), layout.sets, given, box.x)
         return ["Parametric", settings_of(self.ascent), *map(np.asarray, found)]
 
     def with_radius(self, radius: float) -> Self:
@@ -147,11 +150,16 @@ class _BlackBox(Model):
     scales: Point
     one: Recording
     gain: Scalar
-    flips: jax.Array | None
+    flips: Array
 
     @property
     def mirror(self) -> jax.Array | None:
-        return self.flips
+        return jnp.asarray(self.flips)
+
+    @property
+    def effort(self) -> Effort:
+        # Attention has many local maxima, and the shortest strides end in the worst.
+        return Effort(3, 16, (4.0, 0.7, 1.5, 0.7)) if _attends(self.one.code.jaxpr) else Effort()
 
     def parameters(self, point: Point) -> Point:
         """What a point of the unit sets stands for."""
@@ -159,10 +167,45 @@ class _BlackBox(Model):
 
     def scores(self, point: Point, variant: Index) -> jax.Array:
         scores, dtype = (
-            jax.vmap(self.one, (None, 0))(self.parameters(point), self.x),
+            jax.vmap(_faster(self.one), (None, 0))(self.parameters(point), self.x),
             point[0].dtype,
         )
         return (scores.astype(jnp.promote_types(scores.dtype, dtype)) * self.gain).astype(dtype)
+
+
+def _recorded(
+    function: Callable[..., jax.Array], *arguments: PyTree, slopes: bool = True
+) -> Recording:
+    try:
+        return record(function, *arguments, slopes=slopes)
+    except (TypeError, jax.errors.UnexpectedTracerError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"JAX cannot run apply on one example, or a few: {cause}") from error
+
+
+def _attends(jaxpr: Jaxpr) -> bool:
+    """Whether a product follows a softmax."""
+    exponentials, softmax = set(), False
+    for eqn in equations(jaxpr):
+        name = eqn.primitive.name
+        if name == "dot_general" and softmax:
+            return True
+        if name == "exp":
+            exponentials.add(id(eqn.outvars[0]))
+        softmax |= name == "reduce_sum" and id(eqn.invars[0]) in exponentials
+    return False
+
+
+def _faster(recording: Recording) -> Recording:
+    """The same function, in the form that the device runs fastest."""
+    if profile().memory:  # an accelerator's own convolutions are fast
+        return recording
+    return dataclasses.replace(recording, code=_with_products(recording.code))
+
+
+@functools.lru_cache(KEPT)
+def _with_products(code: Code) -> Code:
+    return dataclasses.replace(code, jaxpr=rewritten(code.jaxpr, as_products))
 
 
 def _checked(scores: jax.Array, rows: int) -> Annotated[jax.Array, "rows outputs"]:
@@ -177,15 +220,13 @@ def _checked(scores: jax.Array, rows: int) -> Annotated[jax.Array, "rows outputs
 
 
 @compiled
-def _inspect(
-    box: _BlackBox, whole: Recording, some: jax.Array
-) -> tuple[Point, jax.Array, jax.Array]:
-    """The anchor, the flips, and whether `some` examples score together as they do alone."""
+def _inspect(box: _BlackBox, whole: Recording) -> tuple[Point, jax.Array, jax.Array]:
+    """The anchor, the flips, and whether the examples score together as they do alone."""
     box = dataclasses.replace(box, anchor=_anchor(box))
 
     def differs(key: jax.Array) -> jax.Array:
         point = box.random_point(key)
-        alone, together = box.on(some).scores(point, 0), whole(box.parameters(point), some)
+        alone, together = box.scores(point, 0), whole(box.parameters(point), box.x)
         return whole.differs(alone, together) if alone.shape == together.shape else jnp.array(True)
 
     # Rounding can tip a score over a step at one point, but hardly the same score at two.
@@ -228,13 +269,16 @@ def _flips(box: _BlackBox) -> jax.Array:
     some = np.vstack([single, single[1:] | single[:-1], single.any(0)])
     trials = jnp.asarray(np.unique(some & [each.symmetric for each in box.sets], axis=0))
 
-    def negates(key: jax.Array) -> jax.Array:
-        point = box.random_point(key)
+    def negates(each: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        point = tuple(each[1] * part for part in box.random_point(each[0]))
         every = jnp.vstack([jnp.zeros_like(trials[0]), trials])
         scores = lax.map(lambda flips: box.scores(reflect(point, flips), 0), every)
-        return (scores[1:] == -scores[:1]).all((1, 2)) & scores[0].any()
+        return (scores[1:] == -scores[:1]).all((1, 2)), scores[0].any()
 
-    works = lax.map(negates, jax.random.split(jax.random.key(1), 4)).all(0)
+    # Small points show an offset that saturated scores would hide.
+    sizes = jnp.array([1, 1, 1e-2, 1e-4], box.anchor[0].dtype)
+    works, alive = lax.map(negates, (jax.random.split(jax.random.key(1), 4), sizes))
+    works = works.all(0) & alive[:2].all()
     return trials[jnp.argmax(works)] & works.any()
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxrc._ascent import Model, Point
+from jaxrc._ascent import Effort, Model, Point
 from jaxrc._core.compiling import compiled
 from jaxrc._core.keys import probes
 from jaxrc._core.numerics import ceil_div
@@ -69,7 +69,8 @@ def loss_model(loss: Loss, shown: Modelled, sample: Sample) -> Modelled:
     each = recorded(loss, scores, sample.y)
     x = (inner.x, None if sample.y is None else jnp.asarray(sample.y))
     unit = in_dtype("the scores", unit, inner.anchor[0].dtype)
-    model = _Losses(x, inner.sets, inner.anchor, inner.on(None), unit, each, 1.0, loss.is_vector)
+    one = jnp.ones_like(unit)
+    model = _Losses(x, inner.sets, inner.anchor, inner.on(None), unit, each, one, loss.is_vector)
     model, size = normalised(model)
     # A loss may be finite at NaN, which would hide a bad traced input.
     return Modelled(model, size + 0 * unit if sample.traced else size, ascent)
@@ -94,7 +95,7 @@ class _Losses(Model):
         return self.gain * losses_of(self.loss, scores[:, None] if self.vector else scores, labels)
 
     @property
-    def effort(self) -> int:
+    def effort(self) -> Effort:
         return self.inner.effort
 
     @property

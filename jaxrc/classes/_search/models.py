@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxrc._ascent import Model, Point
+from jaxrc._ascent import Effort, Model, Point
 from jaxrc._core.compiling import compiled
 from jaxrc._core.errors import InputError
 from jaxrc._core.numerics import common_unit, matmul
@@ -88,7 +88,7 @@ class _EitherSign(Model):
         return jnp.where(variant % 2, -scores, scores)
 
     @property
-    def effort(self) -> int:
+    def effort(self) -> Effort:
         return self.inner.effort
 
     @property

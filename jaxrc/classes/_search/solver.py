@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -10,7 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxrc._ascent import Ascent, Found, Model, Point, Search, reflect
+from jaxrc._ascent import (
+    Ascent,
+    Fit,
+    Footprint,
+    Found,
+    Model,
+    Point,
+    Search,
+    all_scores,
+    correlation,
+    reflect,
+)
 from jaxrc._core.compiling import compiled
 from jaxrc._core.device import profile
 from jaxrc._core.errors import InputError
@@ -27,8 +39,11 @@ from jaxrc.classes.base import Modelled, Problem, ScoreRange, Solver, Suprema
 M = TypeVar("M", bound=Model)
 
 _STARTS, _GUIDE, _RANGE = 16, 17, 18  # purposes of subkeys
+_LONGER = 2**20  # for the keys of the longer search, beyond those of any start
 _RANGE_POINTS = 64
 MAX_HELD = 2**29
+STRETCH = 3
+"""The factor on the steps of the longer search, which also takes starts of its own."""
 
 
 def check_ascent(ascent: Ascent | None) -> Ascent:
@@ -54,23 +69,15 @@ def ascent_problem(
     variate, so its unit does not matter.
     """
     model = shown.model
-    scores, residuals = jax.eval_shape(_linearised, model)
-    rows, outputs = scores.shape
-    # Copies of the data are among the residuals, but all runs share them.
-    shared = {leaf.shape[::way] for leaf in jax.tree.leaves(model.x) for way in (1, -1)}
-    held = sum(part.size for part in residuals if part.shape not in shared)
-    held += 2 * scores.size + 6 * model.size
-    work = max(rows * (model.size + 16), 4 * held)
-    search = shown.ascent.search(model, work)
-    if search.restarts * held > MAX_HELD:
-        raise InputError(
-            f"ascent on this model would hold {search.restarts * held:,} numbers, and is "
-            f"limited to {MAX_HELD:,}: use fewer rows, a smaller model, or Ascent(restarts=1)"
-        )
+    footprint = Footprint.of(model)
+    rows, outputs, search = footprint.rows, footprint.outputs, shown.ascent.search(model, footprint)
+    _check_memory(search.held(fitted=False))
+    fit = Fit.of(model)
+    _check_memory(search.held(fit is not None))
     return Problem(
-        AscentSolver(model, guide(outputs) if guide and rows > 30 else None, search, held, work),
+        AscentSolver(model, fit, guide(outputs) if guide and rows > 30 else None, None, search),
         "lower",
-        functools.partial(_sampled_range, shown, sample.key, outputs, held),
+        functools.partial(_sampled_range, shown, sample.key, footprint),
         shown.unit,
         checked=True,
         outputs=outputs,
@@ -81,20 +88,35 @@ def ascent_problem(
     )
 
 
+def measured(model: Model) -> Footprint:
+    """The footprint of a model, which is refused if even one run on it would be too large."""
+    footprint = Footprint.of(model)
+    _check_memory(footprint.held(1))
+    return footprint
+
+
+def _check_memory(held: int) -> None:
+    if held > MAX_HELD:
+        raise InputError(
+            f"ascent on this model would hold {held:,} numbers, and is limited to {MAX_HELD:,}: "
+            "use a smaller model, freeze some of it, or take fewer starts with Ascent(restarts=1)"
+        )
+
+
 def normalised(model: M) -> tuple[M, Scalar]:
     """`model` with its field `gain` set to bring its scores to size about 1; and their unit."""
-    peak = _peak(lax.stop_gradient(model))
+    peak = _peak(lax.stop_gradient(model), step=measured(model).step(1))
     unit = peak if is_traced(peak) else unit_for(float(peak))
     return dataclasses.replace(model, gain=jnp.asarray(1 / unit, peak.dtype)), unit  # type: ignore[type-var]
 
 
 @compiled
-def _peak(model: Model) -> jax.Array:
+def _peak(model: Model, *, step: int) -> jax.Array:
     points = jax.vmap(model.random_point)(jax.random.split(jax.random.key(0), 3))
     points = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), model.anchor, points)
 
     def size(point: Point) -> jax.Array:
-        return jnp.nan_to_num(jnp.abs(model.scores(point, 0)), posinf=0).max()
+        return jnp.nan_to_num(jnp.abs(all_scores(model, point, 0, step)), posinf=0).max()
 
     with jax.default_matmul_precision("highest"):
         peak = lax.map(size, points).max()
@@ -113,26 +135,19 @@ def in_dtype(name: str, size: Array | Scalar, dtype: np.dtype) -> jax.Array:
     return jnp.asarray(size, dtype)
 
 
-@compiled
-def _linearised(model: Model) -> tuple[jax.Array, list[jax.Array]]:
-    scores, pullback = jax.vjp(lambda point: model.scores(point, 0), model.anchor)
-    return scores, jax.tree.leaves(pullback)
-
-
 @pytree
 class AscentSolver(Solver):
     """One search for each draw and side.
 
     Attributes:
-        held: The numbers that one run keeps in memory.
-        work: The multiplications in one evaluation of the scores.
+        checked: The first and the end of the draws on which a longer search runs too, or None.
     """
 
     model: Model
+    fit: Fit | None
     guide: Solver | None
+    checked: Array | None
     search: Search = static()
-    held: int = static()
-    work: int = static()
 
     def solve(self, signs: Signs, key: Words) -> Suprema:
         shape = (signs.size, signs.blocks)
@@ -141,41 +156,56 @@ class AscentSolver(Solver):
         blocks = subkey(key, _STARTS, signs.indices)
         fold = jax.vmap(jax.vmap(jax.random.fold_in, (0, None)), (None, 0))
         keys = fold(blocks, jnp.arange(signs.size)).ravel()
+        numbers = (signs.indices[None] * signs.size + jnp.arange(signs.size)[:, None]).ravel()
         with jax.default_matmul_precision("highest"):
-            found = _in_batches(self._draw, (spelled, keys), self.batch(1))
-        plus, minus, *details = (part.reshape(shape) for part in found)
-        names = ("late_gain", "restart_spread", "non_finite")
-        return Suprema(
-            plus,
-            minus,
-            details=dict(zip(names, details, strict=True)),
-            covariate=None if self.guide is None else _covariate(self.guide, signs, key),
-        )
+            found = _in_batches(self._draws, (spelled, keys, numbers), self.batch(1))
+        plus, minus, details = jax.tree.map(lambda part: part.reshape(shape), found)
+        covariate = None if self.guide is None else _covariate(self.guide, signs, key)
+        return Suprema(plus, minus, details=details, covariate=covariate)
 
-    def _draw(self, signs: jax.Array, key: jax.Array) -> tuple[jax.Array, ...]:
-        """The suprema at ±`signs`, then the three details."""
-        sides = signs[None] if self.model.symmetric else jnp.stack([signs, -signs])
-        found = self._search(lax.stop_gradient(sides), key)
-        # The maximiser is held fixed, which gives the gradient of a maximum (Danskin).
-        score = jax.vmap(jax.vmap(self.model.correlation, (0, None, 0)), (None, 0, None))
-        value = jnp.nanmax(score(found.point, jnp.arange(self.model.variants), sides), 0)
-        value = jnp.where(jnp.isnan(found.value), jnp.nan, value)
-        total = lax.stop_gradient(value.sum())  # any offset of the scores cancels in it
-        late, spread = (
-            jnp.where(total > 0, jnp.fmin(part.sum() / total, 1), 0)
-            for part in (found.late, found.spread)
-        )
-        return value[0], value[-1], late, spread, found.failed.any()
+    def _draws(
+        self, signs: jax.Array, keys: jax.Array, numbers: jax.Array
+    ) -> tuple[jax.Array, jax.Array, dict[str, jax.Array]]:
+        """For a batch of draws: the suprema at `signs` and at their negatives, and the details."""
+        sides = signs[:, None] if self.model.symmetric else jnp.stack([signs, -signs], 1)
+        fixed = lax.stop_gradient((self, sides))
 
-    def _search(self, sides: jax.Array, key: jax.Array) -> Found:
+        def search(keys: jax.Array, stretch: Index) -> Found:
+            return jax.vmap(fixed[0]._search, (0, 0, None))(fixed[1], keys, stretch)
+
+        def score(found: Found) -> tuple[jax.Array, jax.Array]:
+            return jax.vmap(jax.vmap(self._score, (0, 0, None)))(found, sides, keys)
+
+        if self.checked is None:
+            found = search(keys, 1)
+            (value, stuck), details = score(found), {}
+            failed = found.failed
+        else:
+            checked = (self.checked[0] <= numbers) & (numbers < self.checked[1])
+
+            # One program serves both searches, which halves the time to compile.
+            def again(turn: Index, results: PyTree) -> PyTree:
+                others = jax.vmap(jax.random.fold_in, (0, None))(keys, _LONGER)
+                found = search(jnp.where(turn, others, keys), jnp.where(turn, STRETCH, 1))
+                new = (*score(found), found.failed)
+                return jax.tree.map(lambda both, one: both.at[turn].set(one), results, new)
+
+            blank = jnp.full((2, *sides.shape[:2]), jnp.nan, sides.dtype)
+            results = lax.fori_loop(0, 1 + checked.any(), again, (blank, blank > 0, blank > 0))
+            value, stuck, failed = (part[0] for part in results)
+            # Any offset of the scores cancels between the sides.
+            usual, longer = value.mean(1), jnp.fmax(*results[0]).mean(1)
+            details = {"usual": usual, "longer": longer, "checked": checked}
+            details = {name: jnp.where(checked, part, 0) for name, part in details.items()}
+        details |= {"stuck": stuck.any(1), "non_finite": failed.any(1)}
+        return value[:, 0], value[:, -1], details
+
+    def _search(self, sides: jax.Array, key: jax.Array, stretch: Index) -> Found:
         """The maximiser for each side. The second is the first reflected, if that will do."""
-        model = lax.stop_gradient(self.model)
-        flips = model.mirror
+        model, flips = self.model, self.model.mirror
 
         def search(signs: jax.Array) -> Found:
-            return self.search.maximise(
-                model, functools.partial(model.correlation, signs=signs), key
-            )
+            return self.search.maximise(model, signs, key, self.fit, stretch)
 
         if flips is None:
             return lax.map(search, sides)
@@ -186,17 +216,34 @@ class AscentSolver(Solver):
             return found, found
 
         zero = jnp.zeros((), sides.dtype)
-        blank = Found(model.anchor, zero, zero, zero, jnp.array(False))
+        blank = Found(model.anchor, zero, jnp.zeros(len(model.sets), bool), jnp.array(False))
         return lax.scan(side, blank, jnp.arange(2))[1]
+
+    def _score(self, found: Found, signs: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The value at a maximiser, and whether it depends on sets that never had a gradient."""
+        model, rows = self.model, self.search.footprint.step(4 * self.model.variants)
+
+        def value(point: Point) -> jax.Array:
+            each = jax.vmap(lambda variant: correlation(model, point, variant, signs, rows))
+            return jnp.nanmax(each(jnp.arange(model.variants, dtype=jnp.int32)))
+
+        # The maximiser is held fixed, which gives the gradient of a maximum (Danskin).
+        parts = zip(found.felt, found.point, strict=True)
+        best, other = jax.vmap(value)(
+            tuple(jnp.stack([w, jnp.where(felt, w, -w)]) for felt, w in parts)
+        )
+        stuck = ~found.felt.all() & (jnp.abs(best - other) > 1e-4 * jnp.abs(signs).sum() ** 0.5)
+        return jnp.where(jnp.isnan(found.value), jnp.nan, best), stuck
 
     def leap(self, factors: Array | None) -> Scalar:
         return 1.0  # a model's scores are of size about 1
 
     def batch(self, size: int) -> int:
-        return profile().search_batch(self.search.restarts * self.held * size)
+        return profile().search_batch(self.search.held(self.fit is not None) * size)
 
     def seconds(self, size: int) -> float:
-        return profile().search_seconds(size * self.search.evaluations, self.work)
+        gradients = size * self.search.evaluations(self.fit is not None)
+        return profile().search_seconds(gradients, self.search.footprint.work)
 
 
 def _covariate(guide: Solver, signs: Signs, key: Words) -> jax.Array:
@@ -214,35 +261,36 @@ def _covariate(guide: Solver, signs: Signs, key: Words) -> jax.Array:
 def _in_batches(
     function: Callable[..., PyTree], arguments: tuple[jax.Array, ...], batch: int
 ) -> PyTree:
-    if len(arguments[0]) < 2 * batch:
-        return jax.vmap(function)(*arguments)
-    return lax.map(lambda each: function(*each), arguments, batch_size=batch)
+    """`function`, which takes a batch, on all the entries of `arguments`."""
+    if (count := len(arguments[0])) < 2 * batch:
+        return function(*arguments)
+    batches = [each.reshape(-1, math.gcd(count, batch), *each.shape[1:]) for each in arguments]
+    return lax.map(lambda each: function(*each), batches)
 
 
-def _sampled_range(shown: Modelled, key: Words, outputs: int, held: int) -> ScoreRange:
+def _sampled_range(shown: Modelled, key: Words, footprint: Footprint) -> ScoreRange:
     """The scores at random points, widened by ascent on each example's own scores."""
     model = lax.stop_gradient(shown.model)
-    search = shown.ascent.search(model, 2**19)
-    each = search.restarts * 2 * outputs * (held / model.rows + 6 * model.size)
+    search = shown.ascent.search(model, footprint, 2**19)
+    each = search.restarts * 2 * footprint.outputs * (footprint.kept / model.rows + 6 * model.size)
     batch = min(model.rows, floor_pow2(profile().tile / each))
     rows = np.minimum(np.arange(ceil_div(model.rows, batch) * batch), model.rows - 1)
-    widen = functools.partial(_widest, model, key, search=search, outputs=outputs)
+    widen = functools.partial(_widest, model, key, search=search)
     if is_traced(model, key):
         found = jnp.concatenate(lax.map(widen, rows.reshape(-1, batch)))
     else:
         found = jnp.asarray(np.concatenate([widen(part) for part in rows.reshape(-1, batch)]))
-    below, above = jnp.fmax(found[: model.rows].T, _seen(model, key))
+    below, above = jnp.fmax(found[: model.rows].T, _seen(model, key, step=footprint.step(1)))
     return ScoreRange(in_units(below, -shown.unit), in_units(above, shown.unit), "sampled")
 
 
 @compiled
-def _seen(model: Model, key: Words) -> jax.Array:
+def _seen(model: Model, key: Words, *, step: int) -> jax.Array:
     """The largest of −score and of score over random points, of shape (2, rows)."""
 
     def add(index: Index, most: jax.Array) -> jax.Array:
-        scores = model.scores(
-            model.random_point(subkey(key, _RANGE, index)), index % model.variants
-        )
+        point = model.random_point(subkey(key, _RANGE, index))
+        scores = all_scores(model, point, index % model.variants, step)
         return jnp.fmax(most, jnp.stack([-scores.min(1), scores.max(1)]).astype(most.dtype))
 
     with jax.default_matmul_precision("highest"):
@@ -251,14 +299,14 @@ def _seen(model: Model, key: Words) -> jax.Array:
 
 
 @compiled
-def _widest(model: Model, key: Words, rows: Array, *, search: Search, outputs: int) -> jax.Array:
+def _widest(model: Model, key: Words, rows: Array, *, search: Search) -> jax.Array:
     """The same by ascent, for each of `rows`; of shape (rows, 2)."""
+    outputs = search.footprint.outputs
     picks = jnp.eye(outputs, dtype=model.anchor[0].dtype)[:, :, None]
 
     def largest(row: jax.Array, signs: jax.Array) -> jax.Array:
         one = model.on(jax.tree.map(lambda leaf: leaf[row][None], model.x))
-        objective = functools.partial(one.correlation, signs=signs)
-        return search.maximise(one, objective, subkey(key, _RANGE, _RANGE_POINTS + row)).value
+        return search.maximise(one, signs, subkey(key, _RANGE, _RANGE_POINTS + row), None).value
 
     with jax.default_matmul_precision("highest"):
         every = jax.vmap(jax.vmap(largest, (None, 0)), (0, None))

@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrc._ascent import Ascent
 from jaxrc._core.device import profile
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Words
 from jaxrc._core.numerics import common_unit
-from jaxrc._core.pytree import pytree
+from jaxrc._core.pytree import pytree, static
 from jaxrc._core.tracing import is_traced, known
 from jaxrc._core.types import Array
 from jaxrc._data.sample import Sample
@@ -26,7 +27,7 @@ from jaxrc._data.scaling import (
 from jaxrc._signs import Signs
 from jaxrc.classes._exact.finite import Finite
 from jaxrc.classes._search.loss_model import loss_model, loss_witness, losses_of, recorded
-from jaxrc.classes._search.solver import ascent_problem
+from jaxrc.classes._search.solver import ascent_problem, check_ascent, settings_of
 from jaxrc.classes.base import (
     FunctionClass,
     Modelled,
@@ -43,19 +44,23 @@ from jaxrc.classes.base import (
 from jaxrc.losses import Loss, as_loss
 
 
-def compose(loss: Callable[..., Array], cls: FunctionClass) -> "Composed":
+def compose(
+    loss: Callable[..., Array], cls: FunctionClass, ascent: Ascent | None = None
+) -> "Composed":
     """{(x, y) ↦ loss(f(x), y) : f in `cls`}.
 
     Its suprema are exact for a finite class and for one with two values, and otherwise found by
     ascent, so "lower". The loss need not be Lipschitz. A loss of one score applies to each output
     of a class with several. For a loss of a vector, a finite class's `x` has shape (examples,
-    functions, classes).
+    functions, classes). `ascent` replaces the steps, restarts and optimiser of the search.
     """
     check_class(cls)
     cls = cls.lower()
     if isinstance(cls, Composed):
-        return Composed(cls.loss.then(loss), cls.inner)
-    return Composed(as_loss(loss), cls)
+        composed = dataclasses.replace(cls, loss=cls.loss.then(loss))
+    else:
+        composed = Composed(as_loss(loss), cls)
+    return composed if ascent is None else composed.with_ascent(check_ascent(ascent))
 
 
 @pytree
@@ -101,6 +106,9 @@ class Composed(Transform):
             return FunctionClass.witness(self, sample)
         return [*super().witness(sample), loss_witness(self.loss, sample.y)]
 
+    def with_ascent(self, ascent: Ascent) -> "Composed":
+        return _Searched(self.loss, self.inner, ascent)
+
     def wants_float64(self, rows: int) -> bool:
         # Nothing is known about how a loss answers to rescaling or shifting.
         return self.inner.wants_float64(rows) or not (self.tabulated or self._only_weights)
@@ -123,6 +131,19 @@ class Composed(Transform):
             solver = _Shifted(solver, jnp.asarray(offsets / unit, dtype))
         scores = ScoreRange(ends.min(1), ends.max(1), "exact")
         return dataclasses.replace(problem, solver=solver, unit=unit, scores=lambda: scores)
+
+
+@pytree
+class _Searched(Composed):
+    """A loss class with settings of its own for the search."""
+
+    ascent: Ascent = static()
+
+    def model(self, sample: Sample) -> Modelled:
+        return super().model(sample)._replace(ascent=self.ascent)
+
+    def witness(self, sample: Sample) -> list[str | Array]:
+        return [*super().witness(sample), settings_of(self.ascent)]
 
 
 @pytree

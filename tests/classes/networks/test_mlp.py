@@ -133,7 +133,7 @@ def test_every_order_of_the_bound_and_the_range_hold_for_random_networks(
 def test_digits_bracket_and_control_variate():
     found = jaxrc.bracket(jaxrc.MLP(), DIGITS, key=0, draws=128)
     assert found.upper.value < 1.55 * found.lower.value
-    assert found.lower.details["late_gain"] < 1e-3
+    assert found.lower.details["longer_search_gain"] < 1e-3
     assert found.lower.details["non_finite"] == 0
     job = Job.of(bind(jaxrc.MLP(), DIGITS, None, key=0), 128, "auto", control=False)
     plain = job.run()
