@@ -1,9 +1,10 @@
 """The usual recipe for a network's suprema: Adam, a projection after each step, many draws at once.
 
-It gets the best of three learning rates, and is charged only for the time of that one.
+It gets the best of four learning rates, and is charged only for the time of that one.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,11 +13,11 @@ import numpy as np
 import optax
 
 from jaxrc.bench.baseline import Contender, summary
+from jaxrc.bench.models import MODELS, labels, weight_shapes
 from jaxrc.bench.suite import Workload
-from jaxrc.bench.workloads import layer_shapes, relu_network
 
 STEPS = 300
-RATES = (0.01, 0.1, 1.0)
+RATES = (0.001, 0.01, 0.1, 1.0)
 GPU_BATCH = 1024
 
 Climb = Callable[[list[np.ndarray], np.ndarray, float], Any]
@@ -25,6 +26,8 @@ Climb = Callable[[list[np.ndarray], np.ndarray, float], Any]
 
 def adam_jax(workload: Workload, x: np.ndarray, backend: str) -> Contender | None:
     """With optax, under `vmap` and `scan`."""
+    if workload.cls == "convolution" and backend == "cpu":
+        return None  # XLA's convolution is so slow there that this would be no fair peer
 
     @jax.jit
     @functools.partial(jax.vmap, in_axes=(None, 0, 0, None))
@@ -33,10 +36,13 @@ def adam_jax(workload: Workload, x: np.ndarray, backend: str) -> Contender | Non
 
         def step(carry: Any, _: None) -> tuple[Any, jax.Array]:
             weights, state = carry
-            cost, grad = jax.value_and_grad(lambda w: -signs @ relu_network(w, x))(weights)
+            cost, grad = jax.value_and_grad(lambda w: -signs @ MODELS[workload.cls](w, x))(weights)
             updates, state = adam.update(grad, state)
             moved = optax.apply_updates(weights, updates)
-            return ([optax.projections.projection_l2_ball(w) for w in moved], state), -cost
+            return (
+                [optax.projections.projection_l2_ball(w, workload.radius) for w in moved],
+                state,
+            ), -cost
 
         return jax.lax.scan(step, (weights, adam.init(weights)), length=STEPS)[1].max()
 
@@ -49,30 +55,89 @@ def adam_torch(workload: Workload, x: np.ndarray, backend: str) -> Contender | N
     """With PyTorch's fused Adam, and batched products."""
     import torch
 
-    device = "cuda" if backend == "gpu" else "cpu"
-    if device == "cuda" and not torch.cuda.is_available():
+    if backend == "gpu" and not torch.cuda.is_available():
         return None
-    tensor = functools.partial(torch.tensor, device=device)
+    batch = 1 if workload.cls == "convolution" else GPU_BATCH if backend == "gpu" else 16
+    return _tuned(torch_climb(workload, x, backend), workload, len(x), batch)
+
+
+def torch_climb(workload: Workload, x: np.ndarray, backend: str, steps: int = STEPS) -> Climb:
+    """The search of `adam_torch`."""
+    import torch
+    from torch.nn import functional
+
+    tensor = functools.partial(torch.tensor, device="cuda" if backend == "gpu" else "cpu")
+    side, margins = math.isqrt(x.shape[1]), tensor(labels(len(x)))
+
+    def perceptron(
+        weights: list[torch.Tensor], table: torch.Tensor, signs: torch.Tensor
+    ) -> torch.Tensor:
+        values = table.expand(len(signs), -1, -1)
+        for layer in weights[:-1]:
+            values = torch.bmm(values, layer).relu_()
+        return (torch.bmm(signs[:, None], values) @ weights[-1]).ravel()
+
+    def ramp(weights: list[torch.Tensor], table: torch.Tensor, signs: torch.Tensor) -> torch.Tensor:
+        return ((1 - weights[0][..., 0] @ table.T * margins).clamp(0, 1) * signs).sum(1)
+
+    def convolution(
+        weights: list[torch.Tensor], table: torch.Tensor, signs: torch.Tensor
+    ) -> torch.Tensor:
+        values = table.view(-1, side, side, 1).permute(0, 3, 1, 2)  # channels last in memory
+        for kernel in weights[:-1]:
+            kernel = kernel[0].permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last)
+            values = functional.max_pool2d(functional.conv2d(values, kernel, padding=1), 2).relu_()
+        return (signs @ values.permute(0, 2, 3, 1).flatten(1) @ weights[-1][0]).ravel()
+
+    def attention(
+        weights: list[torch.Tensor], table: torch.Tensor, signs: torch.Tensor
+    ) -> torch.Tensor:
+        tokens, count = table.view(-1, side), len(signs)
+        heads = ((tokens @ w).view(-1, side, 2, side // 2).transpose(1, 2) for w in weights[:3])
+        mixed = functional.scaled_dot_product_attention(*heads).transpose(1, 2)
+        values = (tokens + mixed.reshape(count, -1, side) @ weights[3]).view(count, len(table), -1)
+        return (torch.bmm(signs[:, None], values) @ weights[4]).ravel()
+
+    model = {"ramp": ramp, "convolution": convolution, "attention": attention}.get(
+        workload.cls, perceptron
+    )
+    # On a CPU, convolutions are fastest on about as many pixels as 64 images of 28 × 28 have.
+    rows = (
+        max(1, 50_176 // x.shape[1])
+        if (workload.cls, backend) == ("convolution", "cpu")
+        else len(x)
+    )
 
     def climb(starts: list[np.ndarray], given: np.ndarray, rate: float) -> np.ndarray:
         weights = [tensor(start, requires_grad=True) for start in starts]
-        table, signs, best = tensor(x), tensor(given), tensor(np.zeros(len(given), np.float32))
+        table, signs = tensor(x), tensor(given)
+        best = tensor(np.full(len(given), -np.inf, np.float32))
         adam = torch.optim.Adam(weights, rate, maximize=True, fused=True)
-        for _ in range(STEPS):
-            values = table.expand(len(signs), -1, -1)
-            for layer in weights[:-1]:
-                values = torch.bmm(values, layer).relu_()
-            sums = (torch.bmm(signs[:, None], values) @ weights[-1]).ravel()
+        for _ in range(steps):
             adam.zero_grad()
-            sums.sum().backward()
+            total = 0
+            for piece in zip(table.split(rows), signs.split(rows, 1), strict=True):
+                sums = model(weights, *piece)
+                sums.sum().backward()
+                total = total + sums.detach()
             adam.step()
             with torch.no_grad():
-                best = torch.maximum(best, sums)
+                best = torch.maximum(best, total)
                 for layer in weights:
-                    layer /= layer.norm(dim=(1, 2), keepdim=True).clamp(min=1)
+                    lengths = layer.flatten(1).norm(dim=1).view(-1, *[1] * (layer.ndim - 1))
+                    layer /= (lengths / workload.radius).clamp(min=1)
         return best.cpu().numpy()
 
-    return _tuned(climb, workload, len(x), GPU_BATCH if backend == "gpu" else 16)
+    return climb
+
+
+def random_starts(workload: Workload, rng: np.random.Generator, count: int) -> list[np.ndarray]:
+    """Weights on the boundary of each ball, or small ones for a loss that would be flat there."""
+    size = 0.01 if workload.cls == "ramp" else workload.radius
+    starts = [rng.standard_normal((count, *s), np.float32) for s in weight_shapes(workload)]
+    return [
+        size * w / np.sqrt(np.sum(w * w, tuple(range(1, w.ndim)), keepdims=True)) for w in starts
+    ]
 
 
 def _tuned(climb: Climb, workload: Workload, rows: int, batch: int) -> Contender | None:
@@ -83,9 +148,9 @@ def _tuned(climb: Climb, workload: Workload, rows: int, batch: int) -> Contender
     def run(seed: int, draws: int, rate: float) -> tuple[float, float]:
         rng, found = np.random.default_rng(seed), []
         for _ in range(-(-draws // batch)):
-            starts = [rng.standard_normal((batch, *s), np.float32) for s in layer_shapes(workload)]
-            starts = [w / np.linalg.norm(w, axis=(1, 2), keepdims=True) for w in starts]
+            starts = random_starts(workload, rng, batch)
             found.append(climb(starts, rng.choice(np.float32([-1, 1]), (batch, rows)), rate))
         return summary(np.concatenate(found), rows)
 
-    return functools.partial(run, rate=max(RATES, key=lambda rate: run(0, 16, rate)[0]))
+    trials = 2 if batch == 1 else 16
+    return functools.partial(run, rate=max(RATES, key=lambda rate: run(0, trials, rate)[0]))

@@ -1,6 +1,5 @@
 """A workload's data, and jaxrc as a contender on it."""
 
-import itertools
 import math
 
 import jax
@@ -10,6 +9,7 @@ import numpy as np
 import jaxrc
 from jaxrc._core.errors import InputError
 from jaxrc.bench.baseline import Contender
+from jaxrc.bench.models import MODELS, labels, weight_shapes
 from jaxrc.bench.suite import HERE, Workload
 from jaxrc.classes.base import FunctionClass
 
@@ -33,26 +33,18 @@ def make_data(workload: Workload) -> np.ndarray:
     return np.exp((2 * x @ x.T - squares[:, None] - squares) / x.shape[1])
 
 
-def layer_shapes(workload: Workload) -> list[tuple[int, int]]:
-    """The (inputs, units) of each layer of a network."""
-    return list(itertools.pairwise((workload.columns, *workload.hidden, 1)))
-
-
-def relu_network(weights: list[jax.Array], x: jax.Array) -> jax.Array:
-    """The scores of a network with no biases, as a user would write them."""
-    for layer in weights[:-1]:
-        x = jax.nn.relu(x @ layer)
-    return x @ weights[-1][:, 0]
-
-
 def make_class(workload: Workload) -> FunctionClass:
     """The class that the workload names."""
     if workload.cls == "mlp":
-        return jaxrc.MLP(workload.hidden)
-    if workload.cls == "black_box":
-        shapes = layer_shapes(workload)
-        budgets = jaxrc.sets.PerLeaf(jaxrc.sets.Ball())
-        return jaxrc.Parametric(relu_network, lambda key: list(map(jnp.zeros, shapes)), budgets)
+        return jaxrc.MLP(workload.hidden, workload.radius)
+    if workload.cls == "ramp":
+        return jaxrc.compose(jaxrc.losses.ramp(), jaxrc.Linear(workload.radius))
+    if workload.by_ascent:
+        shapes = weight_shapes(workload)
+        budgets = jaxrc.sets.PerLeaf(jaxrc.sets.Ball(workload.radius))
+        return jaxrc.Parametric(
+            MODELS[workload.cls], lambda _: list(map(jnp.zeros, shapes)), budgets
+        )
     if workload.cls == "linear":
         return jaxrc.Linear(norm=float(workload.norm))
     return jaxrc.Finite() if workload.cls == "finite" else jaxrc.Kernel("precomputed")
@@ -63,14 +55,14 @@ def ours(workload: Workload, x: np.ndarray) -> Contender:
 
     Under `jit` the array is on the device beforehand, as it would be in a training step.
     """
-    cls = make_class(workload)
+    cls, y = make_class(workload), labels(len(x)) if workload.cls == "ramp" else None
     call = jaxrc.run if workload.interface == "run" else jaxrc.estimate
     data: np.ndarray | jax.Array = x
     if workload.interface == "jit":
         call, data = jax.jit(call, static_argnames=("draws", "signs")), jax.device_put(x)
 
     def run(seed: int, draws: int) -> tuple[float, float]:
-        found = call(cls, data, key=seed, draws=draws, signs=workload.signs)
+        found = call(cls, data, y, key=seed, draws=draws, signs=workload.signs)
         return float(found.value), float(found.stderr)
 
     return run

@@ -1,11 +1,13 @@
 import json
 
+import jax
 import msgspec
 import numpy as np
 import pytest
 
-from benchmarks import peers
+from benchmarks import adam, peers
 from jaxrc.bench.baseline import tuned_numpy
+from jaxrc.bench.models import MODELS
 from jaxrc.bench.report import Device, Result, Timing
 from jaxrc.bench.suite import Suite, Workload
 from jaxrc.bench.workloads import make_data, ours
@@ -86,3 +88,15 @@ def test_every_suite_is_valid_and_its_first_workload_runs(path):
 def test_saved_results_still_open(path, capsys):
     assert main(["bench", "--compare", str(path), str(path)]) == 0
     assert "1.00×" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["black_box", "ramp", "convolution", "attention"])
+def test_pytorch_climbs_the_same_models(name):
+    pytest.importorskip("torch")
+    workload = Workload(name="", cls=name, rows=5, columns=16, hidden=(2, 3), radius=3, draws=1)
+    x, signs = make_data(workload), np.float32([[1, -1, -1, 1, 1]])
+    starts = adam.random_starts(workload, np.random.default_rng(0), 1)
+    ours = jax.jit(MODELS[name])([w[0] for w in starts], x) @ signs.T
+    np.testing.assert_allclose(
+        adam.torch_climb(workload, x, "cpu", 1)(starts, signs, 0.1), ours, 1e-4
+    )
