@@ -24,6 +24,7 @@ from ._haircut import haircut as haircut
 from ._lipschitz import lipschitz as lipschitz
 from ._studies.bracket import Bracket as Bracket
 from ._studies.bracket import bracket as bracket
+from ._studies.critical import critical_radius as critical_radius
 from ._studies.population import ExpectedGap as ExpectedGap
 from ._studies.population import PopulationEstimate as PopulationEstimate
 from ._studies.population import population as population
@@ -36,11 +37,16 @@ from ._studies.sweep import sweep as sweep
 from .classes._exact.finite import Finite as Finite
 from .classes._exact.kernel import Kernel as Kernel
 from .classes._exact.linear import Linear as Linear
+from .classes._exact.stumps import Stumps as Stumps
 from .classes._networks.mlp import MLP as MLP
 from .classes._networks.parametric import Parametric as Parametric
+from .classes._search.learner import Learner as Learner
+from .classes._transforms.add import add as add
 from .classes._transforms.compose import compose as compose
 from .classes._transforms.contract import contract as contract
+from .classes._transforms.localize import localize as localize
 from .classes._transforms.symmetrize import symmetrize as symmetrize
+from .classes._transforms.union import union as union
 from .losses import Loss as Loss
 
 __version__: str

@@ -3,6 +3,7 @@
 from jaxrc._core.types import ArrayLike, Scalar
 from jaxrc._data.sample import Data
 from jaxrc._engine.bind import bind
+from jaxrc._signs import LawName
 from jaxrc.classes._exact.finite import Finite
 from jaxrc.classes._exact.kernel import Kernel
 from jaxrc.classes._exact.linear import Linear
@@ -12,9 +13,11 @@ from jaxrc.classes.base import FunctionClass
 __all__ = ["closed_forms", "jensen", "kernel_trace", "massart", "max_norm"]
 
 
-def closed_forms(cls: FunctionClass, x: Data, y: ArrayLike | None = None) -> dict[str, Scalar]:
+def closed_forms(
+    cls: FunctionClass, x: Data, y: ArrayLike | None = None, *, law: LawName = "rademacher"
+) -> dict[str, Scalar]:
     """Every closed form that applies to `cls`, by name. There may be none."""
-    return bind(cls, x, y, key=0).closed_forms()
+    return bind(cls, x, y, key=0, law=law).closed_forms()
 
 
 def jensen(x: Data, radius: Scalar = 1.0) -> Scalar:

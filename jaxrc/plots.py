@@ -30,7 +30,7 @@ def convergence(history: Sequence[Estimate], bounds: Mapping[str, Scalar] | None
         raise InputError("the history is empty: pass a list as history= to jaxrc.run first")
     last = history[-1]
     figure, axes = _figure(
-        f"Rademacher complexity: {last.plus_minus} ({last.kind})", 2 if bounds else 1
+        f"{last.law.title()} complexity: {last.plus_minus} ({last.kind})", 2 if bounds else 1
     )
     draws = [found.draws for found in history]
     for panel in axes:
@@ -67,7 +67,7 @@ def suprema(found: "jaxrc.Quantile") -> Figure:
 
 def sweep(found: "jaxrc.Sweep") -> Figure:
     """A sweep with its closed-form bounds, on logarithmic axes."""
-    figure, (axes,) = _figure(f"Rademacher complexity against {found.over}")
+    figure, (axes,) = _figure(f"{found.estimates[0].law.title()} complexity against {found.over}")
     _band(axes, found.values, found.estimates)
     for name in found.bounds[0]:
         axes.plot(

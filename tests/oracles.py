@@ -21,6 +21,26 @@ def finite_complexity(table):
     return enumerated(lambda signs: (signs @ table).max(1), len(table))
 
 
+def stump_table(x):
+    """The values of every stump, one to a column. The last threshold gives the constants."""
+    above = np.hstack([column[:, None] > np.unique(column) for column in x.T])
+    return np.hstack([2.0 * above - 1, 1 - 2.0 * above])
+
+
+class BestStump:
+    """A classifier that tries every stump, so that a Learner of it misses nothing."""
+
+    def fit(self, x, y, sample_weight=1.0):
+        cuts = [(j, t, s) for j in range(x.shape[1]) for t in x[:, j] for s in (1, -1)]
+        gains = [np.sum(((x[:, j] > t) == y) * sample_weight * s) for j, t, s in cuts]
+        totals = [0 if s > 0 else np.sum(sample_weight * np.ones(len(y))) for _, _, s in cuts]
+        self.cut = cuts[np.argmax(np.add(gains, totals))]
+
+    def predict(self, x):
+        j, t, s = self.cut
+        return (x[:, j] > t) == (s > 0)
+
+
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape)
 

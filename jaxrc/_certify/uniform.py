@@ -19,7 +19,7 @@ from jaxrc._data.stream import Stream
 from jaxrc._engine.bind import Binding, bind
 from jaxrc._engine.job import Job
 from jaxrc._signs import Scheme
-from jaxrc.classes.base import FunctionClass, ScoreRange, check_class, check_one_loss
+from jaxrc.classes.base import FunctionClass, ScoreRange, check_class, check_fixed, check_one_loss
 
 _SIGN_SHARE = 0.1  # of delta, for the Monte Carlo error
 _BUDGET = 5e10  # multiplications for the default estimate: a count, so no device changes it
@@ -75,6 +75,7 @@ def certify(
     delta = probability("delta", delta)
     one_of("inequality", inequality, INEQUALITIES)
     check_class(loss_class)
+    check_fixed(loss_class.depends_on_sample)
     if (given := loss_class.built_around) and chosen_without_sample is not True:
         raise InputError(
             f"a certificate is false if {given} was fitted on this sample, which jaxrc cannot see. "

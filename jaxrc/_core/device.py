@@ -100,6 +100,20 @@ class Profile:
         share = 2 if one_pass else 16
         return self.step(rows, runs * each / share, least=math.ceil(2 * size / each))
 
+    def walk_batch(self, columns: int, rows: int) -> int:
+        """For walks along sorted columns, which spell out every draw, in up to 256 MB."""
+        wanted = self.tile / 2**13 * max(1, 16 // columns)
+        return floor_pow2(max(8, min(wanted, 32 * self.tile / rows)))
+
+    def walk_tile(self, columns: int, rows: int, row_bytes: int) -> tuple[int, int]:
+        """The columns and rows to gather at once, where one row's signs take so many bytes."""
+        width = self.step(columns, 256 * row_bytes)
+        return width, self.step(rows, 2 * width * row_bytes, 16)
+
+    def walk_seconds(self, columns: int, rows: int) -> float:
+        """What one draw of those walks takes."""
+        return 30 * (columns + 8) * (rows + 8) / self.rate
+
     def table_seconds(self, rows: int, columns: int, size: int) -> float:
         """What one block of signed sums takes."""
         return (columns + 32) * (rows + 50 * size) / self.rate

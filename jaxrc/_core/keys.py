@@ -18,6 +18,7 @@ Words: TypeAlias = jax.Array | np.ndarray
 
 # First counter words. `jax.random` counts up from 0, so it never shares a word with these streams,
 # even when the caller drew the data with the very same key.
+NORMALS = 0x4000_0000
 SIGNS = 0x8000_0000
 BUCKETS = 0xC000_0000
 _SUBKEYS = 0xE000_0000

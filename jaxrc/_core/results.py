@@ -44,6 +44,7 @@ class Estimate:
         details: Figures that the class reports beside the value, by name.
         notes: What the class has to say in words, such as the evidence for a constant.
         columns: The names of the columns of `x`, where it had any.
+        law: That of the σ_i: "rademacher" or "gaussian".
     """
 
     value: Scalar
@@ -56,6 +57,7 @@ class Estimate:
     details: dict[str, Scalar] = dataclasses.field(default_factory=dict)
     notes: tuple[str, ...] = static(default=())
     columns: tuple[str, ...] | None = static(default=None)
+    law: str = static(default="rademacher")
 
     @property
     def enumerated(self) -> bool:
@@ -88,7 +90,7 @@ class Estimate:
             shown = f"{self.value} ± {self.stderr}"
         else:
             shown = self.plus_minus
-        draws = f"{self.draws:,} {self.signs} draws"
+        draws = f"{self.draws:,} {draws_name(self.signs, self.law)} draws"
         return f"{type(self).__name__}({shown}, {self.kind}, {draws}{self._doubt})"
 
     @property
@@ -100,6 +102,11 @@ class Estimate:
         if isinstance(gain, float) and gain >= 0.02:
             return f"; a longer search finds about {gain:.0%} more, see notes"
         return ""
+
+
+def draws_name(scheme: str, law: str) -> str:
+    """How some draws were made. The usual law goes without saying."""
+    return scheme if law == "rademacher" else f"{scheme} {law}"
 
 
 def student(level: float, blocks: int) -> float:

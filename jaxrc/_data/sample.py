@@ -30,6 +30,8 @@ class Sample:
             happen on the host.
         centre: Whether only the mean of sup(σ) and sup(−σ) is wanted. Adding a fixed vector to
             every function leaves that unchanged, so a class may drop one to keep its precision.
+        kept: True for the rows that count, or None for all. The engine gives the others no sign,
+            so only a class whose functions depend on the sample has to look.
     """
 
     x: Array | Source
@@ -37,6 +39,7 @@ class Sample:
     key: Words
     traced: bool
     centre: bool
+    kept: Array | None = None
 
     @property
     def rows(self) -> int:

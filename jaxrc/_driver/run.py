@@ -28,7 +28,7 @@ from jaxrc._driver.workers import Workers, check_same, gather
 from jaxrc._engine.bind import Binding, bind
 from jaxrc._engine.job import Job
 from jaxrc._engine.moments import merge
-from jaxrc._signs import MAX_BLOCKS, MIN_BLOCKS, Scheme
+from jaxrc._signs import MAX_BLOCKS, MIN_BLOCKS, LawName, Scheme
 from jaxrc.classes.base import FunctionClass, check_class
 
 _SAVE_SECONDS = 1.0
@@ -54,6 +54,7 @@ def run(
     atol: float | None = None,
     seconds: float | None = None,
     signs: Scheme = "auto",
+    law: LawName = "rademacher",
     mask: ArrayLike | None = None,
     block_rows: int = 1,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -67,7 +68,7 @@ def run(
     that of `estimate`, to rounding. Enumeration always runs to its end.
 
     Args:
-        cls, x, y, key, signs, mask, block_rows: As for `estimate`.
+        cls, x, y, key, signs, law, mask, block_rows: As for `estimate`.
         draws: Stop after this many.
         rtol: Stop when the standard error is at most this share of the value.
         atol: Stop when the standard error is at most this.
@@ -89,7 +90,7 @@ def run(
     memory = int(gather(profile().memory).min())
     with using(profile() if memory == profile().memory else Profile.of(memory)):
         data = _placed(cls, x, shard)
-        binding = bind(cls, data, y, key=key, mask=mask)
+        binding = bind(cls, data, y, key=key, mask=mask, law=law)
         if binding.sample.traced:
             raise InputError(_TRACED)
         binding = dataclasses.replace(binding, columns=column_names(x))

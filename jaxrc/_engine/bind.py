@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from jaxrc._core.types import Array, ArrayLike, Scalar
 from jaxrc._data.matrix import Source
 from jaxrc._data.sample import Data, Sample, as_array, as_labels, column_names
 from jaxrc._data.scaling import float64_if, host_peak, is_wide, working_dtype
+from jaxrc._signs import RADEMACHER, Law, LawName, law_named
 from jaxrc.classes.base import FunctionClass, Problem, ScoreRange, Weighted, check_class, prepare
 
 T = TypeVar("T")
@@ -24,13 +26,23 @@ T = TypeVar("T")
 
 @dataclasses.dataclass(frozen=True)
 class Binding:
-    """A problem with its sample, of which `counted` rows are not masked."""
+    """A problem with its sample, of which `counted` rows are not masked.
+
+    `law` is the one that was asked for, and `drawn` the one that the solver gets.
+    """
 
     problem: Problem
     sample: Sample
     counted: Scalar
     columns: tuple[str, ...] | None
     float64: bool
+    law: Law = RADEMACHER
+    drawn: Law = RADEMACHER
+
+    @property
+    def proved(self) -> bool:
+        """Whether the solver's controls and closed forms hold for what is drawn."""
+        return self.drawn == RADEMACHER or self.problem.any_law
 
     @property
     def unit(self) -> Scalar:
@@ -74,7 +86,7 @@ class Binding:
     def closed_forms(self) -> dict[str, Scalar]:
         """Upper bounds on the mean of the suprema that take no draws, by name."""
         with self.precision():
-            found = self.problem.solver.bounds(None)
+            found = self.problem.solver.bounds(None) if self.proved else {}
         return {name: self.unit * known(value) for name, value in found.items()}
 
     def score_range(self) -> ScoreRange:
@@ -118,7 +130,7 @@ def make_sample(
     if isinstance(labels, np.ndarray):
         host_peak(labels, name="y")
     traced = is_traced(cls, data, labels, sample.key, kept) or is_staging()
-    return dataclasses.replace(sample, x=data, y=labels, traced=traced), kept
+    return dataclasses.replace(sample, x=data, y=labels, traced=traced, kept=kept), kept
 
 
 def bind(
@@ -130,22 +142,33 @@ def bind(
     mask: ArrayLike | None = None,
     single: bool = False,
     traced: bool = False,
+    law: LawName = "rademacher",
 ) -> Binding:
     """Bind `cls` to the data, for `single` suprema or for their mean over σ and −σ.
 
     Single suprema keep the rows' offsets, so they need all the digits that the data has.
     `traced` says that something besides these arguments is.
     """
+    asked = drawn = law_named(law)
     sample, kept = make_sample(cls, x, y, key, mask, centre=not single)
     traced |= sample.traced
     wide = is_wide(sample.x.dtype) and not (traced or isinstance(sample.x, Source))
     float64 = wide and cls.wants_float64(1 if single else sample.rows)
     with float64_if(float64):
         problem = prepare(cls, dataclasses.replace(sample, traced=traced))
+    if asked != RADEMACHER and problem.kind == "upper" and not (problem.any_law or single):
+        problem, drawn = _converted(problem, sample.rows), RADEMACHER
     if kept is not None:
         solver = Weighted(problem.solver, jnp.asarray(kept, np.float32))
         problem = dataclasses.replace(problem, solver=solver)
     # A user's function may read a value that is being differentiated.
     sample = dataclasses.replace(sample, traced=traced or is_traced(problem.solver))
     counted = sample.rows if kept is None else known(kept.sum().astype(float))
-    return Binding(problem, sample, counted, column_names(x), float64)
+    return Binding(problem, sample, counted, column_names(x), float64, asked, drawn)
+
+
+def _converted(problem: Problem, rows: int) -> Problem:
+    """A bound for Gaussians from one for signs: G ≤ E max |g_i| · R, by contraction."""
+    factor = math.sqrt(2 * math.log(2 * rows * problem.outputs))
+    note = f"the bound is proved for signs, so for Gaussians it is multiplied by {factor:.3g}"
+    return dataclasses.replace(problem, unit=problem.unit * factor, notes=(*problem.notes, note))

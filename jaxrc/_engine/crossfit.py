@@ -14,6 +14,7 @@ from jaxrc._engine.moments import Moments, Totals
 
 PREFIX = "crossfit "
 _LEAST = 16  # blocks in a half, below which the fit is not worth trusting
+_NOISE = 1e-6  # of the value: a covariate that varies less is rounding, whose mean is not 0
 
 
 def half_moments(
@@ -38,7 +39,9 @@ def controlled(totals: Totals) -> Moments:
     ]
     for (value, covariate, gap), other in zip(halves, halves[::-1], strict=True):
         spread = other[1].squares
-        slope = _products(*other) / divisor(spread) * either(other[1].units >= _LEAST, 1.0, 0.0)
+        real = spread > other[1].units * (_NOISE * other[0].mean) ** 2
+        trusted = either(real & (other[1].units >= _LEAST), 1.0, 0.0)
+        slope = trusted * _products(*other) / divisor(spread)
         squares = value.squares - 2 * slope * _products(value, covariate, gap)
         squares = magnitude(squares + slope * slope * covariate.squares)
         parts.append(

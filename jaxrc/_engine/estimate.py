@@ -19,7 +19,7 @@ from jaxrc._core.types import Array, ArrayLike, Index
 from jaxrc._data.sample import Data, as_array
 from jaxrc._engine.bind import bind
 from jaxrc._engine.job import Job
-from jaxrc._signs import RADEMACHER, Given, Scheme
+from jaxrc._signs import Given, Law, LawName, Scheme
 from jaxrc.classes.base import FunctionClass, Solver
 
 
@@ -31,6 +31,7 @@ def estimate(
     key: Key,
     draws: int | None = None,
     signs: Scheme = "auto",
+    law: LawName = "rademacher",
     mask: ArrayLike | None = None,
     block_rows: int = 1,
 ) -> Estimate:
@@ -47,15 +48,24 @@ def estimate(
         draws: The least number of sign vectors. The default depends on the class.
         signs: "hadamard" blocks, "iid" signs, or "exhaustive" enumeration, which takes up to 30
             examples. "auto" enumerates where that is cheap, and otherwise picks the faster one.
+        law: "gaussian" makes the σ_i standard normal, which gives the Gaussian complexity. It is
+            static, and cannot be enumerated.
         mask: True for the rows that count, for a padded batch. n is then their number.
         block_rows: This many consecutive rows, masked or not, share each sign. It is static. Above
             1 the result is "heuristic", since it no longer estimates the complexity defined above.
     """
-    return Job.of(bind(cls, x, y, key=key, mask=mask), draws, signs, block_rows=block_rows).run()
+    binding = bind(cls, x, y, key=key, mask=mask, law=law)
+    return Job.of(binding, draws, signs, block_rows=block_rows).run()
 
 
 def suprema(
-    cls: FunctionClass, x: Data, signs: ArrayLike, y: ArrayLike | None = None, *, key: Key = 0
+    cls: FunctionClass,
+    x: Data,
+    signs: ArrayLike,
+    y: ArrayLike | None = None,
+    *,
+    key: Key = 0,
+    law: LawName = "rademacher",
 ) -> Annotated[Array, "draws"]:
     """sup_f (1/n) Σ σ_i f(x_i) for each given row σ of `signs`.
 
@@ -65,12 +75,13 @@ def suprema(
         signs: ±1, of shape (draws, n), or (draws, n, outputs) for a class with several outputs.
         y: One label per example, for classes that involve a loss.
         key: Seeds the starting points of classes that are solved by ascent.
+        law: With "gaussian", `signs` may hold any finite numbers.
 
     Returns:
         Shape (draws,): float64 NumPy for concrete inputs, and a JAX array under a transform.
     """
     given = as_array("signs", signs)
-    binding = bind(cls, x, y, key=key, single=True, traced=is_traced(given))
+    binding = bind(cls, x, y, key=key, single=True, traced=is_traced(given), law=law)
     problem, rows, draws = binding.problem, binding.sample.rows, len(given)
     shape = (rows,) if problem.outputs == 1 else (rows, problem.outputs)
     if given.shape[1:] != shape:
@@ -78,7 +89,10 @@ def suprema(
         raise InputError(f"signs must have shape (draws, {wanted}), got {given.shape}")
     batch = even_step(draws, min(binding.batch(1), profile().spelled_batch(rows)))
     solve = functools.partial(
-        _solve if problem.solver.on_host else _compiled, problem.solver, binding.sample.key
+        _solve if problem.solver.on_host else _compiled,
+        problem.solver,
+        binding.sample.key,
+        law=binding.law,
     )
 
     # The last batch overlaps the one before, so that all have one shape.
@@ -92,18 +106,18 @@ def suprema(
         return jnp.delete(found.ravel(), repeats) * binding.unit
     result = binding.in_units(binding.calls(call, 0, draws, batch))
     for row in np.flatnonzero(np.isnan(result))[:1]:
-        if RADEMACHER.distance(jnp.asarray(given[row], np.float32)).any():
+        if binding.law.distance(jnp.asarray(given[row], np.float32)).any():
             raise InputError(
-                f"signs must be {RADEMACHER.values}, and row {row} holds another value"
+                f"signs must be {binding.law.values}, and row {row} holds another value"
             )
     binding.check_finite(result)
     return result
 
 
-def _solve(solver: Solver, key: Words, first: Index, signs: Array) -> jax.Array:
+def _solve(solver: Solver, key: Words, first: Index, signs: Array, *, law: Law) -> jax.Array:
     """The suprema for `signs` (blocks, rows, ...), or NaN for a draw that the law cannot give."""
-    given = Given.of(signs, first)
-    faults = RADEMACHER.distance(given.values).reshape(given.blocks, -1).sum(1)
+    given = Given.of(signs, first, law)
+    faults = law.distance(given.values).reshape(given.blocks, -1).sum(1)
     return jnp.where(faults == 0, solver.solve(given, key).plus[0], jnp.nan)
 
 

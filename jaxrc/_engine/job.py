@@ -19,6 +19,7 @@ from jaxrc._core.results import Estimate
 from jaxrc._core.tracing import held, is_traced, magnitude
 from jaxrc._core.types import Array, Index, Scalar
 from jaxrc._engine.bind import Binding
+from jaxrc._engine.counter import counted
 from jaxrc._engine.crossfit import controlled, half_moments
 from jaxrc._engine.moments import DETAIL, Moments, Totals, details, merge, on_host
 from jaxrc._signs import Plan, Scheme, choose_plan
@@ -34,13 +35,15 @@ class Sampler:
 
     solver: Solver
     key: Words
+    blocks: Index
     plan: Plan = static()
     batch: int = static()
     control: bool = static()
 
     def suprema(self, first: Index) -> Suprema:
         """The suprema of `batch` blocks from `first` on, which is a multiple of `batch`."""
-        found = self.solver.solve(self.plan.signs(self.key, first, self.batch), self.key)
+        signs = self.plan.signs(self.key, first, self.batch)
+        found = self.solver.solve(dataclasses.replace(signs, stop=self.blocks), self.key)
         return found if self.control else found._replace(control=None, covariate=None)
 
     def batch_moments(self, index: Index, first: Index, stop: Index) -> Totals:
@@ -132,6 +135,7 @@ class Job:
             usual=problem.usual_draws,
             largest_block=problem.largest_block,
             block_rows=block_rows,
+            law=binding.drawn,
         )
         if plan.group_rows > 1:  # a control's mean is known only for independent signs
             binding = dataclasses.replace(binding, problem=_shared(problem, plan.group_rows))
@@ -142,11 +146,12 @@ class Job:
         """The job that takes `blocks` blocks of a given plan."""
         problem, batch = binding.problem, binding.batch(plan.size)
         batch = blocks if blocks < 2 * batch else batch
-        control &= not plan.exact and plan.draws(blocks) >= problem.control_draws
+        control &= binding.proved and not plan.exact and plan.draws(blocks) >= problem.control_draws
         solver = problem.solver
         if not binding.sample.traced:
             solver = checking(solver, plan.size * blocks, plan.exact)
-        return cls(binding, Sampler(solver, binding.sample.key, plan, batch, control), blocks)
+        sampler = Sampler(solver, binding.sample.key, blocks, plan, batch, control)
+        return cls(binding, sampler, blocks)
 
     @property
     def plan(self) -> Plan:
@@ -156,7 +161,9 @@ class Job:
     def resized(self, blocks: int, most: int) -> "Job":
         """The same signs, for this number of blocks and in batches of at `most` so many."""
         batch = min(self.binding.batch(self.plan.size), floor_pow2(most))
-        return Job(self.binding, dataclasses.replace(self.sampler, batch=batch), blocks)
+        return Job(
+            self.binding, dataclasses.replace(self.sampler, batch=batch, blocks=blocks), blocks
+        )
 
     @property
     def span(self) -> int:
@@ -166,8 +173,8 @@ class Job:
         blocks = 0 if solver.on_host else min(_CALL_SECONDS / solver.seconds(self.plan.size), 2**24)
         return batch * max(1, int(blocks / batch))
 
-    def moments(self, first: int, stop: int) -> Totals:
-        """The moments of a range of blocks, on the host."""
+    def moments(self, first: int, stop: int, *, shown: bool = False) -> Totals:
+        """The moments of a range of blocks, on the host. If `shown`, a terminal sees a count."""
         sampler, single = self.sampler, min(self.blocks, self.span) <= self.sampler.batch
 
         def call(first: int, stop: int) -> Totals:
@@ -175,9 +182,10 @@ class Job:
                 return sampler.batch_moments(first // sampler.batch, first, stop)
             return span_moments(sampler, first, stop, batches=1 if single else None)
 
-        return functools.reduce(
-            merge, map(on_host, self.binding.calls(call, first, stop, self.span))
-        )
+        calls = self.binding.calls(call, first, stop, self.span)
+        if shown:
+            calls = counted(calls, self.plan.draws(self.span), self.plan.draws(stop - first))
+        return functools.reduce(merge, map(on_host, calls))
 
     def each(self, pick: Callable[[Suprema], Array], stop: int) -> Iterator[np.ndarray]:
         """`pick`, which gives a row for each block, of one batch of suprema after another."""
@@ -191,7 +199,7 @@ class Job:
     def run(self) -> Estimate:
         """Work through every block."""
         if not self.binding.sample.traced:
-            return self.estimate(self.moments(0, self.blocks))
+            return self.estimate(self.moments(0, self.blocks, shown=self.sampler.solver.on_host))
         batches = ceil_div(self.blocks, self.sampler.batch)
         return self.estimate(span_moments(self.sampler, 0, self.blocks, batches=batches))
 
@@ -214,6 +222,7 @@ class Job:
             problem.details | figures,
             problem.notes + notes,
             binding.columns,
+            binding.law.name,
         )
 
     def _error(self, moments: Moments, blocks: int, rounding: Scalar) -> Scalar:

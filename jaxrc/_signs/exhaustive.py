@@ -14,6 +14,10 @@ class Exhaustive(Signs):
     The first half of the blocks is enough, since each draw is also used negated.
     """
 
+    @property
+    def enumerated(self) -> bool:
+        return True
+
     def base(self, rows: jax.Array) -> jax.Array:
         cells = rows[None, :] * self.outputs + jnp.arange(self.outputs)[:, None]
         signs = from_bits(jnp.uint32(self.indices)[:, None, None], cells[None])

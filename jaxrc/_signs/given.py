@@ -9,6 +9,7 @@ from jaxrc._core.device import profile
 from jaxrc._core.numerics import matmul
 from jaxrc._core.pytree import pytree
 from jaxrc._core.types import Array, Index
+from jaxrc._signs.law import RADEMACHER, Law
 from jaxrc._signs.operator import Signs
 
 
@@ -19,11 +20,13 @@ class Given(Signs):
     values: jax.Array
 
     @classmethod
-    def of(cls, signs: Annotated[Array, "draws rows ..."], first: Index = 0) -> "Given":
+    def of(
+        cls, signs: Annotated[Array, "draws rows ..."], first: Index = 0, law: Law = RADEMACHER
+    ) -> "Given":
         """The draws numbered from `first`. A third axis counts the outputs."""
         blocks, rows = signs.shape[:2]
         values = jnp.asarray(signs, jnp.float32).reshape(blocks, rows, -1).swapaxes(1, 2)
-        return cls(first, None, rows, values.shape[1], blocks, values.reshape(-1, rows))
+        return cls(first, None, rows, values.shape[1], blocks, values.reshape(-1, rows), law=law)
 
     def base(self, rows: jax.Array) -> jax.Array:
         return self.values.at[:, rows].get(mode="clip")

@@ -26,6 +26,7 @@ class Hadamard(Independent):
     Each run of K rows is shuffled over K *slots*, and a row's bucket a_i is its slot mod K. The
     shuffle is shared by all blocks, and s is a block's own vector of independent signs, one for
     each slot. So every draw is exactly uniform, and given the shuffle, blocks are independent.
+    If s is Gaussian, so is every draw, since a Gaussian does not notice a change of sign.
     The K signed sums are the Walsh-Hadamard transform of the bucket sums Σ_{a_i = j} s_i x_i.
     """
 

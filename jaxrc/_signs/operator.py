@@ -1,6 +1,7 @@
 """What every batch of signs can do, and how it does so when nothing is cheaper than a product."""
 
 import abc
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import TypeAlias
@@ -15,6 +16,7 @@ from jaxrc._core.device import profile
 from jaxrc._core.numerics import ceil_div, even_step, matmul
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.types import Array, Index
+from jaxrc._signs.law import RADEMACHER, Law
 
 Gram: TypeAlias = Callable[[jax.Array, jax.Array], jax.Array]
 """Gives the entries of a symmetric matrix at some rows (a,) and columns (b,), as (a, b)."""
@@ -31,6 +33,8 @@ class Signs(abc.ABC):
         first: The index of the first block: a multiple of 32, or else of `blocks`, which then
             divides 32.
         factors: One for each example's signs, of shape (rows,), or None.
+        law: That of the multipliers. They are called signs here even if they are Gaussian.
+        stop: How many blocks the whole job has, if known. Results from there on are not used.
     """
 
     first: Index
@@ -38,11 +42,23 @@ class Signs(abc.ABC):
     rows: int = static()
     outputs: int = static()
     blocks: int = static()
+    law: Law = static(default=RADEMACHER, kw_only=True)
+    stop: Index | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     def size(self) -> int:
         """The draws in one block."""
         return 1
+
+    @property
+    def plain(self) -> bool:
+        """Whether every multiplier is known to be +1 or −1."""
+        return False
+
+    @property
+    def enumerated(self) -> bool:
+        """Whether the draws are half of all sign vectors, and leave the other half to −σ."""
+        return False
 
     @property
     def lanes(self) -> int:
@@ -56,7 +72,7 @@ class Signs(abc.ABC):
 
     @abc.abstractmethod
     def base(self, rows: jax.Array) -> jax.Array:
-        """The first draw of each block at `rows` (r,), unweighted: ±1 of shape (lanes, r)."""
+        """The first draw of each block at `rows` (r,), unweighted, of shape (lanes, r)."""
 
     def factor(self, rows: jax.Array) -> jax.Array:
         """The factor on each of `rows`. Rows past the end are padding and get 0."""

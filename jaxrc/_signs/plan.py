@@ -1,10 +1,7 @@
 """Which signs a job uses. The choice depends on the class, the shape and the draws alone."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Literal, TypeAlias, get_args
-
-import jax
 
 from jaxrc._core.checks import count, one_of
 from jaxrc._core.errors import InputError
@@ -14,6 +11,7 @@ from jaxrc._core.types import Array, Index
 from jaxrc._signs.exhaustive import Exhaustive
 from jaxrc._signs.hadamard import Hadamard
 from jaxrc._signs.independent import Independent
+from jaxrc._signs.law import RADEMACHER, Law
 from jaxrc._signs.operator import Signs
 from jaxrc._signs.shared import Shared
 
@@ -26,20 +24,6 @@ MAX_BLOCKS = 2_000_000_000  # indices are int32
 MAX_SIGNS = 2_000_000_000
 MAX_OUTPUTS = 32_768
 MAX_ENUMERATED = 30
-
-
-@dataclasses.dataclass(frozen=True)
-class Law:
-    """The law of each multiplier, which is symmetric with variance 1.
-
-    `distance` is 0 at the values that a multiplier can take, which `values` gives in words.
-    """
-
-    values: str
-    distance: Callable[[jax.Array], jax.Array]
-
-
-RADEMACHER = Law("+1 or -1", lambda signs: (signs * signs - 1) ** 2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,10 +52,12 @@ class Plan:
             groups = dataclasses.replace(
                 self, rows=ceil_div(self.rows, self.group_rows), group_rows=1
             )
-            return Shared(*common, groups.signs(key, first, blocks), self.group_rows)
+            return Shared(*common, groups.signs(key, first, blocks), self.group_rows, law=self.law)
         if self.exact:
             return Exhaustive(*common)
-        return Independent(*common, key) if self.size == 1 else Hadamard(*common, key, self.size)
+        if self.size == 1:
+            return Independent(*common, key, law=self.law)
+        return Hadamard(*common, key, self.size, law=self.law)
 
     def draws(self, blocks: int) -> int:
         """The sign vectors that `blocks` blocks stand for."""
@@ -87,6 +73,7 @@ def choose_plan(
     usual: int,
     largest_block: int,
     block_rows: int = 1,
+    law: Law = RADEMACHER,
 ) -> tuple[Plan, int]:
     """The plan for a request, and its number of blocks.
 
@@ -105,8 +92,11 @@ def choose_plan(
         raise InputError(f"a draw would need {signs:,} signs; the limit is {MAX_SIGNS:,}")
     if scheme == "auto":
         cheap = signs <= MAX_ENUMERATED and 2 ** (signs - 1) <= max(draws, 4 * usual)
+        cheap &= law == RADEMACHER
         scheme = "exhaustive" if cheap else "hadamard" if largest_block > 1 else "iid"
     if scheme == "exhaustive":
+        if law != RADEMACHER:
+            raise InputError(f"only signs can be enumerated: use 'auto' with law={law.name!r}")
         if signs > MAX_ENUMERATED:
             raise InputError(
                 f"exhaustive enumeration is limited to {MAX_ENUMERATED} signs a draw, and this "
@@ -119,4 +109,4 @@ def choose_plan(
     blocks = ceil_div(draws, size)
     if blocks > MAX_BLOCKS:
         raise InputError(f"draws is limited to {MAX_BLOCKS * size:,} here, got {draws:,}")
-    return Plan(scheme, rows, outputs, size, block_rows), blocks
+    return Plan(scheme, rows, outputs, size, block_rows, law), blocks

@@ -29,6 +29,10 @@ class Shared(Signs):
     def size(self) -> int:
         return self.inner.size
 
+    @property
+    def enumerated(self) -> bool:
+        return self.inner.enumerated
+
     def base(self, rows: jax.Array) -> jax.Array:
         return self.inner.spell(rows // self.group_rows)[0]
 

@@ -11,7 +11,7 @@ from jaxrc._core.results import FROM_ABOVE, Estimate
 from jaxrc._core.types import ArrayLike
 from jaxrc._data.sample import Data
 from jaxrc._engine.estimate import estimate
-from jaxrc._signs import Scheme
+from jaxrc._signs import LawName, Scheme
 from jaxrc.classes.base import FunctionClass, check_class
 
 
@@ -37,6 +37,7 @@ def bracket(
     key: Key,
     draws: int | None = None,
     signs: Scheme = "auto",
+    law: LawName = "rademacher",
     mask: ArrayLike | None = None,
 ) -> Bracket:
     """Estimate the complexity of `cls` from below, and bound it from above.
@@ -46,10 +47,11 @@ def bracket(
     contracted class is bracketed by its loss class. The arguments are those of `estimate`.
     """
     check_class(cls)
-    lower = estimate(cls.lower(), x, y, key=key, draws=draws, signs=signs, mask=mask)
+    options: dict[str, Any] = {"key": key, "signs": signs, "law": law, "mask": mask}
+    lower = estimate(cls.lower(), x, y, draws=draws, **options)
     if lower.kind == "unbiased" and cls.lower() is cls:
         return Bracket(lower, lower)
-    return Bracket(lower, upper_side(lower, cls, x, y, draws, key=key, signs=signs, mask=mask))
+    return Bracket(lower, upper_side(lower, cls, x, y, draws, **options))
 
 
 def upper_side(

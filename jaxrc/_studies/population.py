@@ -24,8 +24,8 @@ from jaxrc._data.sample import Data
 from jaxrc._data.scaling import float64_if, host_peak, is_wide
 from jaxrc._engine.bind import bind, make_sample
 from jaxrc._engine.job import Job
-from jaxrc._signs import Scheme
-from jaxrc.classes.base import FunctionClass, check_class, check_one_loss
+from jaxrc._signs import LawName, Scheme
+from jaxrc.classes.base import FunctionClass, check_class, check_fixed, check_one_loss
 
 _DATA, _SIGNS = 32, 33  # purposes of subkeys
 MAX_SAMPLES = 10_000_000
@@ -40,11 +40,12 @@ class PopulationEstimate(Estimate):
 
     `blocks` is the number of samples, whose spread gives the error bar. So that counts the noise
     of the data and of the signs together. `values_each` is how many values a function gives one
-    example.
+    example, and `depends_on_sample` is the class's.
     """
 
     n: int = static(kw_only=True)
     values_each: int = static(kw_only=True, default=1)
+    depends_on_sample: str | None = static(kw_only=True, default=None)
 
     __repr__ = Estimate.__repr__
 
@@ -54,20 +55,24 @@ class ExpectedGap:
     """E sup_f (risk − empirical risk) ≤ 2R, for a bounded loss class on samples of `n` examples.
 
     This bounds an average over samples. On one sample the gap can be larger, with no stated
-    probability: for that, use `jaxrc.certify`.
+    probability: for that, use `jaxrc.certify`. R is at most √(π/2) times a Gaussian complexity.
     """
 
     population: PopulationEstimate
 
     @property
+    def _factor(self) -> float:
+        return 2 * (math.sqrt(math.pi / 2) if self.population.law == "gaussian" else 1)
+
+    @property
     def value(self) -> float:
-        """The estimate of 2R."""
-        return 2 * float(self.population.value)
+        """The estimate of 2R, or of that bound on it."""
+        return self._factor * float(self.population.value)
 
     @property
     def stderr(self) -> float:
         """Its standard error."""
-        return 2 * float(self.population.stderr)
+        return self._factor * float(self.population.stderr)
 
     def __repr__(self) -> str:
         shown = " ± ".join(map(self.population.digits, (self.value, self.stderr)))
@@ -86,6 +91,7 @@ def population(
     samples: int = 128,
     draws: int | None = None,
     signs: Scheme = "auto",
+    law: LawName = "rademacher",
 ) -> PopulationEstimate:
     """Estimate the population complexity: the empirical one, averaged over fresh samples.
 
@@ -96,13 +102,13 @@ def population(
         key: Seeds the samples and the signs.
         samples: How many to draw.
         draws: Sign vectors for each sample. The default is 1/32 of that of `estimate`.
-        signs: As for `estimate`.
+        signs, law: As for `estimate`.
     """
     if not callable(draw_sample):
         raise InputError(
             "draw_sample must be a function of (key, n); for data, use jaxrc.subsample"
         )
-    return _average(cls, draw_sample, count("n", n), key, samples, draws, signs)
+    return _average(cls, draw_sample, count("n", n), key, samples, draws, signs, law)
 
 
 def subsample(
@@ -115,6 +121,7 @@ def subsample(
     samples: int = 128,
     draws: int | None = None,
     signs: Scheme = "auto",
+    law: LawName = "rademacher",
 ) -> PopulationEstimate:
     """The complexity averaged over subsets of `n` of the examples, drawn without replacement.
 
@@ -134,7 +141,7 @@ def subsample(
             rows = jax.random.choice(key, len(whole), (n,), replace=False)
             return cls.take(whole, rows), None if labels is None else labels[rows]
 
-        found = _average(cls, draw, int(n), key, samples, draws, signs)
+        found = _average(cls, draw, int(n), key, samples, draws, signs, law)
     note = f"subsampled from {sample.rows:,} fixed examples, whose own noise the error bar omits"
     return dataclasses.replace(found, kind="heuristic", notes=(*found.notes, note))
 
@@ -145,6 +152,7 @@ def symmetrization(found: PopulationEstimate) -> ExpectedGap:
         raise InputError(
             "symmetrization takes the result of jaxrc.population; for one sample, use jaxrc.certify"
         )
+    check_fixed(found.depends_on_sample)
     if found.kind not in FROM_ABOVE:
         raise InputError(
             f'a "{found.kind}" estimate is no upper bound: take jaxrc.population of a class '
@@ -155,7 +163,14 @@ def symmetrization(found: PopulationEstimate) -> ExpectedGap:
 
 
 def _average(
-    cls: FunctionClass, draw: Draw, n: int, key: Key, samples: int, draws: int | None, signs: Scheme
+    cls: FunctionClass,
+    draw: Draw,
+    n: int,
+    key: Key,
+    samples: int,
+    draws: int | None,
+    signs: Scheme,
+    law: LawName,
 ) -> PopulationEstimate:
     check_class(cls)
     samples, words = count("samples", samples, least=2), key_words(key)
@@ -178,7 +193,9 @@ def _average(
 
     def one(radii: list[Scalar], key: Words, index: jax.Array) -> PopulationEstimate:
         data = _draw(draw, subkey(key, _DATA, index), n)
-        binding = bind(jax.tree.unflatten(tree, radii), *data, key=subkey(key, _SIGNS, index))
+        binding = bind(
+            jax.tree.unflatten(tree, radii), *data, key=subkey(key, _SIGNS, index), law=law
+        )
         problem = dataclasses.replace(
             binding.problem, usual_draws=ceil_div(binding.problem.usual_draws, 32)
         )
@@ -205,6 +222,7 @@ def _average(
         details={},
         draws=first.draws * samples,
         blocks=samples,
+        depends_on_sample=cls.depends_on_sample,
     )
 
 

@@ -8,12 +8,12 @@ from jaxrc._core.checks import probability
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Key
 from jaxrc._core.pytree import pytree, static
-from jaxrc._core.results import Kind, student, supported_digits
+from jaxrc._core.results import Kind, draws_name, student, supported_digits
 from jaxrc._core.types import ArrayLike
 from jaxrc._data.sample import Data
 from jaxrc._engine.bind import bind
 from jaxrc._engine.job import Job
-from jaxrc._signs import Scheme
+from jaxrc._signs import LawName, Scheme
 from jaxrc.classes.base import FunctionClass, Suprema
 
 MAX_DRAWS = 2**25  # every supremum is kept, in float64
@@ -37,6 +37,7 @@ class Quantile:
         block_rows: The consecutive rows that share a sign.
         notes: What the result rests on, in words.
         columns: The names of the columns of `x`, where it had any.
+        law: That of the σ_i.
     """
 
     value: float
@@ -49,6 +50,7 @@ class Quantile:
     block_rows: int = static()
     notes: tuple[str, ...] = static()
     columns: tuple[str, ...] | None = static()
+    law: str = static(default="rademacher")
 
     @property
     def enumerated(self) -> bool:
@@ -92,7 +94,7 @@ class Quantile:
         shown += f" ± {supported_digits(error, error)}" if error else ""
         return (
             f"Quantile({100 * self.level:g}%: {shown}, {self.kind}, "
-            f"{self.draws:,} {self.signs} draws)"
+            f"{self.draws:,} {draws_name(self.signs, self.law)} draws)"
         )
 
 
@@ -105,19 +107,20 @@ def quantile(
     level: float = 0.95,
     draws: int | None = None,
     signs: Scheme = "auto",
+    law: LawName = "rademacher",
     mask: ArrayLike | None = None,
     block_rows: int = 1,
 ) -> Quantile:
     """A quantile of sup_f (1/n) Σ σ_i f(x_i) over the signs σ. It cannot go under `jit`.
 
     Args:
-        cls, x, y, key, signs, mask, block_rows: As for `estimate`.
+        cls, x, y, key, signs, law, mask, block_rows: As for `estimate`.
         level: The share of sign vectors whose supremum is at most the result.
         draws: The least number of sign vectors: enough to expect 5 beyond the quantile, and at
             most 2**25. The default depends on the class and the level.
     """
     level = probability("level", level)
-    binding = bind(cls, x, y, key=key, mask=mask, single=True)
+    binding = bind(cls, x, y, key=key, mask=mask, single=True, law=law)
     if binding.sample.traced:
         raise InputError("jaxrc.quantile cannot go under a JAX transform; jaxrc.suprema can")
     tail = min(level, 1 - level)
@@ -153,6 +156,7 @@ def quantile(
         plan.group_rows,
         notes,
         binding.columns,
+        law,
     )
 
 

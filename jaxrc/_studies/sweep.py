@@ -1,6 +1,7 @@
 """One class over a range of sample sizes, radii or dimensions."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -14,7 +15,7 @@ from jaxrc._core.types import ArrayLike
 from jaxrc._data.sample import Data
 from jaxrc._engine.bind import Binding, bind, make_sample
 from jaxrc._engine.job import Job
-from jaxrc._signs import Scheme
+from jaxrc._signs import LawName, Scheme
 from jaxrc.classes.base import FunctionClass
 
 Axis: TypeAlias = Literal["n", "radius", "dimension"]
@@ -45,6 +46,7 @@ def sweep(
     key: Key,
     draws: int | None = None,
     signs: Scheme = "auto",
+    law: LawName = "rademacher",
 ) -> Sweep:
     """Estimate the complexity at several points, on common signs, so that the curve is smooth.
 
@@ -52,7 +54,7 @@ def sweep(
         over: "n" takes the leading rows and "dimension" the leading columns. "radius" replaces the
             radius of the class, which for an MLP is that of every layer.
         values: The points, which are sorted. The default is up to eight on a logarithmic scale.
-        cls, x, y, key, draws, signs: As for `estimate`.
+        cls, x, y, key, draws, signs, law: As for `estimate`.
     """
     one_of("over", over, get_args(Axis))
     sample, _ = make_sample(cls, x, y)
@@ -61,14 +63,14 @@ def sweep(
         raise InputError("sweep cannot go under a JAX transform; vmap jaxrc.estimate instead")
     points = _points(over, values, sample.columns if over == "dimension" else sample.rows)
 
+    bound = functools.partial(bind, key=key, law=law)
+
     def at(value: Any) -> Binding:
         if over == "radius":
-            return bind(cls.with_radius(value), data, labels, key=key)
+            return bound(cls.with_radius(value), data, labels)
         if over == "dimension":
-            return bind(cls, data[:, :value], labels, key=key)
-        return bind(
-            cls, cls.take(data, slice(value)), None if labels is None else labels[:value], key=key
-        )
+            return bound(cls, data[:, :value], labels)
+        return bound(cls, cls.take(data, slice(value)), None if labels is None else labels[:value])
 
     # A row's signs depend on the block size, so every point takes the plan of the largest.
     estimates, bounds, largest = [], [], None

@@ -30,6 +30,7 @@ from jaxrc._signs import Given, Signs
 from jaxrc.losses import Loss
 
 __all__ = [
+    "Ellipsoid",
     "FunctionClass",
     "InputError",
     "Modelled",
@@ -72,7 +73,8 @@ class Suprema(NamedTuple):
 class Solver(abc.ABC):
     """Finds suprema on one sample. It is a pytree, and passes into `jit` as an argument.
 
-    `factors`, here and on the signs, multiply each example's signs. They may be 0 or negative.
+    `factors`, here and on the signs, multiply each example's signs. They may be 0 or negative. So
+    a solver finds suprema for any real multipliers, and those may also be Gaussian.
     """
 
     @abc.abstractmethod
@@ -190,6 +192,7 @@ class Problem:
         details: Figures to report in the estimate.
         notes: Remarks to report in the estimate.
         failure: The error message for a solver that returns NaN.
+        any_law: False unless the class has `any_law`, as has each class that it is made from.
     """
 
     solver: Solver
@@ -206,6 +209,7 @@ class Problem:
     details: dict[str, Scalar] = dataclasses.field(default_factory=dict)
     notes: tuple[str, ...] = ()
     failure: str = "the suprema are not finite"
+    any_law: bool = True
 
     def __post_init__(self) -> None:
         one_of("a Problem's kind", self.kind, get_args(Kind))
@@ -222,6 +226,14 @@ class Modelled(NamedTuple):
     model: Model
     unit: Scalar
     ascent: Ascent = Ascent()
+
+
+class Ellipsoid(NamedTuple):
+    """The values `unit` · Fw for ‖w‖₂ ≤ 1. `matrix` is F, or FFᵀ if `squared`."""
+
+    matrix: Annotated[jax.Array, "rows columns"]
+    unit: Scalar
+    squared: bool = False
 
 
 class FunctionClass(abc.ABC):
@@ -263,6 +275,19 @@ class FunctionClass(abc.ABC):
         return None
 
     @property
+    def depends_on_sample(self) -> str | None:
+        """In words, how the sample decides which functions it holds. Then no risk bound follows."""
+        return None
+
+    @property
+    def any_law(self) -> bool:
+        """Whether its controls, closed forms and kind "upper" are proved for Gaussians too.
+
+        If not, a Gaussian estimate does without the first two, and converts the third.
+        """
+        return False
+
+    @property
     def last_loss(self) -> Loss | None:
         """The loss that gave its values. A later loss does not take the margin a second time."""
         return None
@@ -296,6 +321,17 @@ class FunctionClass(abc.ABC):
     def values(self, sample: Sample, vector: bool = False) -> Annotated[Array, "rows functions"]:
         """The values of a `tabulated` class, with a last axis of classes if `vector`."""
         raise InputError(f"{type(self).__name__} is not a finite class")
+
+    def ellipsoid(self, sample: Sample) -> Ellipsoid:
+        """The values of a Euclidean ball on the sample, which `localize` cuts down exactly."""
+        raise InputError(
+            "localize takes a finite class, a Kernel, or Linear with norm=2, one output and no "
+            f"intercept (append a constant column instead); this {type(self).__name__} is none"
+        )
+
+    def piecewise(self, change: "Callable[[FunctionClass], FunctionClass]") -> "FunctionClass":
+        """`change(self)`; or for a union, the union of its members after that change."""
+        return change(self)
 
     def with_radius(self, radius: float) -> Self:
         """The same class with another radius. By default that is its field `radius`."""
@@ -332,8 +368,7 @@ class FunctionClass(abc.ABC):
         if problem.kind != "unbiased":
             return [name, *map(np.asarray, jax.tree.leaves(self))]
         signs = Given.of(np.sign(probes(4, sample.rows, problem.outputs)))
-        solve = type(problem.solver).solve if problem.solver.on_host else _solve
-        found = solve(problem.solver, signs, sample.key)
+        found = solved(problem.solver, signs, sample.key)
         return [name, in_units(found.plus + found.minus, problem.unit / sample.rows)]
 
 
@@ -357,6 +392,10 @@ class Transform(FunctionClass):
     @property
     def built_around(self) -> str | None:
         return self.inner.built_around
+
+    @property
+    def depends_on_sample(self) -> str | None:
+        return self.inner.depends_on_sample
 
     @property
     def takes_sources(self) -> bool:
@@ -387,6 +426,11 @@ def _solve(solver: Solver, signs: Signs, key: Words) -> Suprema:
     return solver.solve(signs, key)
 
 
+def solved(solver: Solver, signs: Signs, key: Words) -> Suprema:
+    """`solver.solve`, for a caller on the host: compiled, if the solver can be."""
+    return solver.solve(signs, key) if solver.on_host else _solve(solver, signs, key)
+
+
 def check_class(cls: object) -> None:
     """Refuse anything but a function class."""
     if not isinstance(cls, FunctionClass):
@@ -404,9 +448,19 @@ def check_one_loss(values_each: int) -> None:
         )
 
 
+def check_fixed(dependence: str | None) -> None:
+    """Refuse to bound the risks in a class that `depends_on_sample`."""
+    if dependence:
+        raise InputError(
+            f"a bound on risks needs a class that is fixed before the sample, and {dependence}: "
+            "use the whole class"
+        )
+
+
 def prepare(cls: FunctionClass, sample: Sample) -> Problem:
     """`cls.bind`, with whatever the class left to the engine."""
     problem = cls.bind(sample)
+    problem = dataclasses.replace(problem, any_law=problem.any_law and cls.any_law)
     if not problem.checked:
         unit = problem.unit * check_finite(sample.array)
         problem = dataclasses.replace(problem, unit=unit, checked=True)

@@ -13,6 +13,7 @@ from jaxrc.losses._scalar import (
     ramp,
     scale,
     squared,
+    zero_one,
 )
 from jaxrc.losses._vector import multiclass_margin, softmax_cross_entropy
 
@@ -32,4 +33,5 @@ __all__ = [
     "scale",
     "softmax_cross_entropy",
     "squared",
+    "zero_one",
 ]

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrc._core.checks import nonnegative, number
-from jaxrc._core.errors import InputError
+from jaxrc._core.errors import InputError, NoProofError
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.tracing import is_traced
 from jaxrc._core.types import Array, ArrayLike
@@ -18,7 +18,7 @@ from jaxrc._lipschitz.constants import Constants, checked_ranges, is_range, per_
 from jaxrc._lipschitz.pointwise import check_pointwise
 from jaxrc._lipschitz.program import label_use
 from jaxrc._lipschitz.table import outward
-from jaxrc.losses._step import MARGIN, Step, valid_labels
+from jaxrc.losses._step import MARGIN, Step, is_wrong, valid_labels
 
 # Each reads one of {0, 1} and {−1, 1}, and is silently wrong on the other.
 _OPTAX_MARGIN_LOSSES = ("hinge_loss", "perceptron_loss", "sparsemax_loss")
@@ -87,6 +87,16 @@ class Loss:
         """Whether the score of an example is a vector, with one entry per class."""
         return self.steps[0].label == "class"
 
+    @property
+    def takes_margin(self) -> bool:
+        """Whether it turns a score into a margin, which a later loss then does not do again."""
+        return any(step.label in ("sign", "class") for step in self.steps)
+
+    @property
+    def jumps(self) -> bool:
+        """Whether one of its steps is the 0-1 loss."""
+        return any(step.fn is is_wrong for step in self.steps)
+
     def then(self, outer: Callable[..., Array]) -> "Loss":
         """This loss followed by `outer`."""
         outer = as_loss(outer).after(self)
@@ -96,8 +106,7 @@ class Loss:
         """What this loss still has to do to the values of `inner`."""
         if self.is_vector:
             raise InputError(f"{self.name} takes a vector of scores, so it must come first")
-        has_margin = any(step.label in ("sign", "class") for step in inner.steps)
-        later = [step for step in self.steps if not (has_margin and step.label == "sign")]
+        later = [step for step in self.steps if not (inner.takes_margin and step.label == "sign")]
         return chain(self.name, *later or [Step(jnp.positive)])
 
     def __matmul__(self, inner: Callable[..., Array]) -> "Loss":
@@ -158,6 +167,12 @@ class Loss:
             classes: The number of scores of an example, for a vector loss. Its constants are for
                 the Euclidean norm.
         """
+        if self.jumps:
+            raise NoProofError(
+                "the 0-1 loss jumps at 0, so it has no Lipschitz constant to contract with: use "
+                "losses.ramp(margin), which is never below it. For Stumps or Finite, "
+                "compose(losses.zero_one(), cls) is exact"
+            )
         if self.is_vector:
             classes = _class_count(classes)
         valid = self.check_labels(labels, classes)

@@ -14,7 +14,7 @@ from jaxrc._core.tracing import is_traced
 from jaxrc._core.types import Array, Scalar
 from jaxrc._lipschitz.table import outward
 from jaxrc.losses._loss import Loss, chain
-from jaxrc.losses._step import MARGIN, Step, optax_losses
+from jaxrc.losses._step import MARGIN, Step, is_wrong, optax_losses
 
 _Bounds = tuple[Array, Array, Array]
 
@@ -131,6 +131,11 @@ def exponential() -> Loss:
 def ramp(margin: Scalar = 1.0) -> Loss:
     """min(1, max(0, 1 − m/ρ)) of the margin m, with ρ = `margin`. Its constant is at most 1/ρ."""
     return chain("ramp", MARGIN, _over(_number("margin", margin, positive=True)), Step(_ramp))
+
+
+def zero_one() -> Loss:
+    """1 where the margin is 0 or less, else 0. It is not Lipschitz, so `contract` refuses it."""
+    return chain("zero_one", MARGIN, Step(is_wrong))
 
 
 def clip(lo: Scalar = -np.inf, hi: Scalar = np.inf) -> Loss:

@@ -87,6 +87,11 @@ def _margin_bounds(lo: Array, hi: Array, label: Array) -> tuple[Array, Array, Ar
 MARGIN = Step(signed, label="sign", closed_form=_margin_bounds)
 
 
+def is_wrong(margin: Array) -> jax.Array:
+    """1 for a margin that is not positive, else 0."""
+    return jnp.where(margin <= 0, jnp.ones_like(margin), 0)
+
+
 def optax_losses() -> ModuleType:
     """`optax.losses`, imported on first use to keep `import jaxrc` quick."""
     # The first use is usually under a trace, and importing optax creates arrays.

@@ -14,7 +14,7 @@ import pytest
 import jaxrc
 from jaxrc import Finite, Kernel, Linear, compose, contract, estimate, losses, symmetrize
 from jaxrc.sets import Ball, Box
-from tests.oracles import ROOT, all_signs, normal
+from tests.oracles import ROOT, BestStump, all_signs, normal, stump_table
 
 N = 5
 X, Y = np.float32(normal(N, 2) + 0.3), np.float32([1, -1, 1, 1, -1])
@@ -22,6 +22,7 @@ KEPT = np.arange(N) != 1
 ANGLES, RADII = np.meshgrid(np.linspace(0, 2 * np.pi, 720), np.linspace(0, 1, 101))
 DISC = np.reshape([RADII * np.cos(ANGLES), RADII * np.sin(ANGLES)], (2, -1))
 SQUARE = np.reshape(np.meshgrid(*[np.linspace(-0.5, 1, 201)] * 2), (2, -1))
+WIDE = np.hstack([X, 9 + X])
 QUICK = jaxrc.Ascent(40, 16)
 GRID = 0.02  # what a grid, or a search, may fall short by
 
@@ -46,6 +47,11 @@ CLASSES = {
     "box": (Linear(weights=Box(-0.5, 1)), X, X @ SQUARE),
     "kernel": (Kernel("precomputed"), X @ X.T, X @ DISC),
     "thresholds": (from_the_manual("Thresholds")(), X, X[:, :1] <= X[:, 0]),
+    "stumps": (jaxrc.Stumps(), X, stump_table(X)),
+    "learner": (jaxrc.Learner(BestStump(), classifier=True), X, stump_table(X)),
+    "union": (jaxrc.union(jaxrc.Stumps(), Finite()), X, np.hstack([stump_table(X), X])),
+    "add": (jaxrc.add(Linear(), Linear()), X, 2 * X @ DISC),
+    "local": (jaxrc.localize(Finite(), 2.0), WIDE, WIDE[:, :2]),
     "mlp": (jaxrc.MLP(1, ascent=QUICK), X, relu_units(X)),
     "black box": (black_box(lambda w, x: jnp.sin(x @ w) + 0.2), X, np.sin(X @ DISC) + 0.2),
 }
@@ -149,7 +155,10 @@ def test_a_mask_under_jit_and_bad_values(case):
 def test_certify_or_its_refusal(case):
     options = {"key": 0, "loss_range": (-9, 9), "inequality": "bousquet"}
     proved = jaxrc.bracket(case.cls, case.x, Y, key=0).upper.value < np.inf
-    if case.cls.needs_loss or not proved:
+    if case.inner.depends_on_sample:
+        with pytest.raises(jaxrc.InputError, match="fixed before the sample"):
+            jaxrc.certify(case.cls, case.x, Y, chosen_without_sample=True, **options)
+    elif case.cls.needs_loss or not proved:
         with pytest.raises(jaxrc.InputError, match=r"needs a bounded loss|cannot back a cert"):
             jaxrc.certify(case.cls, case.x, Y, **options)
     else:

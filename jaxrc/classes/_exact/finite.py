@@ -20,7 +20,7 @@ class Finite(FunctionClass):
     The supremum is max_j Σ σ_i x[i, j], the same as over all mixtures of the columns.
     """
 
-    tabulated = takes_sources = True
+    tabulated = takes_sources = any_law = True
 
     def bind(self, sample: Sample) -> Problem:
         problem, x = Linear(weights=Simplex()).bind(sample), sample.x

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrc._core.checks import count, nonnegative, one_of
+from jaxrc._core.compiling import compiled
 from jaxrc._core.device import profile
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Words
@@ -19,8 +20,16 @@ from jaxrc.classes._exact import gram
 from jaxrc.classes._exact.gram_checks import NOT_PSD
 from jaxrc.classes._exact.linear import Linear
 from jaxrc.classes._exact.radial import radial
-from jaxrc.classes._search.models import kernel_ball
-from jaxrc.classes.base import FunctionClass, Modelled, Problem, ScoreRange, Solver, Suprema
+from jaxrc.classes._search.models import MAX_FACTORED_ROWS, kernel_ball
+from jaxrc.classes.base import (
+    Ellipsoid,
+    FunctionClass,
+    Modelled,
+    Problem,
+    ScoreRange,
+    Solver,
+    Suprema,
+)
 
 NAMES = ("rbf", "linear", "polynomial", "poly", "laplacian", "precomputed")
 MAX_ROWS = 2_000_000
@@ -50,7 +59,7 @@ class Kernel(FunctionClass):
     gamma: Scalar | None = None
     degree: int = static(default=3)
     coef0: Scalar = 1.0
-    needs_loss = True
+    needs_loss = any_law = True
 
     def __post_init__(self) -> None:
         if not callable(self.kernel):
@@ -100,6 +109,17 @@ class Kernel(FunctionClass):
         matrix, unit = self.gram(sample)
         return kernel_ball(matrix, nonnegative("radius", self.radius) * unit)
 
+    def ellipsoid(self, sample: Sample) -> Ellipsoid:
+        if self.kernel == "linear":
+            return Linear(self.radius).ellipsoid(sample)
+        if sample.rows > MAX_FACTORED_ROWS:
+            raise InputError(
+                f"localize factors the Gram matrix, and takes up to {MAX_FACTORED_ROWS:,} rows, "
+                f"not {sample.rows:,}"
+            )
+        matrix, unit = self.gram(sample)
+        return Ellipsoid(_whole(matrix), nonnegative("radius", self.radius) * unit, squared=True)
+
     def gram(self, sample: Sample) -> tuple[gram.GramMatrix, Scalar]:
         """The Gram matrix divided by unit², and that unit."""
         x = sample.table
@@ -125,6 +145,12 @@ class Kernel(FunctionClass):
 
     def take(self, x: Array, rows: Array | slice) -> Array:
         return x[rows][:, rows] if self.kernel == "precomputed" else x[rows]
+
+
+@compiled
+def _whole(matrix: gram.GramMatrix) -> jax.Array:
+    index = jnp.arange(len(matrix.diagonal))
+    return matrix.tile(index, index)
 
 
 @pytree

@@ -17,18 +17,36 @@ from jaxrc._core.compiling import compiled
 from jaxrc._core.device import profile
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Words
-from jaxrc._core.numerics import common_unit, floor_pow2, root, root_control, rounding_room
+from jaxrc._core.numerics import (
+    common_unit,
+    floor_pow2,
+    matmul,
+    norm,
+    root,
+    root_control,
+    rounding_room,
+)
 from jaxrc._core.pytree import pytree, settle, static
-from jaxrc._core.tracing import arrays_for, in_units, is_traced
+from jaxrc._core.tracing import arrays_for, divisor, in_units, is_traced, require
 from jaxrc._core.types import Array, Index, Scalar
 from jaxrc._data.matrix import Matrix, Shares
 from jaxrc._data.opening import open_matrix
 from jaxrc._data.resident import DeviceMatrix
 from jaxrc._data.sample import Sample
-from jaxrc._signs import MAX_BLOCK, Signs
+from jaxrc._signs import GAUSSIAN, MAX_BLOCK, Signs
 from jaxrc.classes._search.models import affine
-from jaxrc.classes.base import FunctionClass, Modelled, Problem, ScoreRange, Solver, Suprema
+from jaxrc.classes.base import (
+    Ellipsoid,
+    FunctionClass,
+    Modelled,
+    Problem,
+    ScoreRange,
+    Solver,
+    Suprema,
+)
 from jaxrc.sets import Ball, Set
+
+_NO_INTERCEPT = "localize takes Linear without an intercept: append a constant column to x instead"
 
 
 @pytree
@@ -41,7 +59,7 @@ class Linear(FunctionClass):
         radius: W is the ball ‖w‖_p ≤ radius. The default is 1.
         norm: p, anywhere in [1, inf]. The default is 2.
         intercept: The budget for b, apart from that for w.
-        factors: Array | None set W from `jaxrc.sets`, in place of `radius` and `norm`.
+        weights: Any set W from `jaxrc.sets`, in place of `radius` and `norm`.
         outputs: Scores per example. With more than one, w has shape (outputs, columns), each
             output has its own b, and each example has one sign per output.
     """
@@ -49,7 +67,7 @@ class Linear(FunctionClass):
     weights: Set
     intercept: Scalar
     outputs: int = static()
-    needs_loss = takes_sources = True
+    needs_loss = takes_sources = any_law = True
 
     def __init__(
         self,
@@ -94,6 +112,14 @@ class Linear(FunctionClass):
         intercept = nonnegative("intercept", self.intercept)
         return affine(*sample.scaled(), self.weights, shape, intercept)
 
+    def ellipsoid(self, sample: Sample) -> Ellipsoid:
+        weights, radius = self.weights.unit()
+        if not weights.euclidean or self.outputs > 1:
+            return super().ellipsoid(sample)
+        valid = require(self.intercept == 0, _NO_INTERCEPT)
+        table, unit = sample.scaled()
+        return Ellipsoid(table, valid * radius * unit)
+
     def with_radius(self, radius: float) -> Self:
         return dataclasses.replace(self, weights=self.weights.with_radius(radius))
 
@@ -110,7 +136,12 @@ class LinearSolver(Solver):
     def solve(self, signs: Signs, key: Words) -> Suprema:
         measure = Partial(_supports, self.weights)
         tiles = self.table.measure(signs, measure, split=self.weights.join is not None)
-        return _combine(self.weights, self.mix, signs, *tiles)
+        found = _combine(self.weights, self.mix, signs, *tiles)
+        if signs.law == GAUSSIAN and found.control is None and found.covariate is None:
+            # The draws of a block share their magnitudes, so those do not average out.
+            spreads = self.table.survey(Partial(_row_spreads)) if self.table.repeatable else None
+            return found._replace(covariate=_excess(signs, spreads))
+        return found
 
     def batch(self, size: int) -> int:
         return self.table.batch(size, self.outputs)
@@ -198,6 +229,20 @@ def _supports(weights: Set, signs: Signs, shares: Shares, column: Index) -> tupl
     return *found, signs.outputs * shares.energy
 
 
+def _row_spreads(rows: jax.Array, _: None) -> jax.Array:
+    return rows.var(1)
+
+
+@compiled
+def _excess(signs: Signs, spreads: list[jax.Array] | None) -> jax.Array:
+    """Σ (g_i² − 1) w_i for each block, where w_i is how much the functions differ on row i."""
+    shares = jnp.concatenate(spreads) if spreads else jnp.ones(signs.rows)
+    factors = signs.factor(jnp.arange(signs.rows)).astype(shares.dtype)
+    squares = signs.spread()[1].astype(shares.dtype) ** 2 - factors[:, None] ** 2
+    excess = matmul(shares / divisor(norm(shares, 2)), squares)
+    return jnp.broadcast_to(excess.reshape(1, signs.blocks, -1).sum(2), (signs.size, signs.blocks))
+
+
 @compiled
 def _combine(
     weights: Set,
@@ -215,7 +260,7 @@ def _combine(
     control = covariate = None
     if weights.euclidean:
         control = root_control(plus**2, energy.sum())
-    elif signs.size == 1 and not weights.fixed_sum:
+    elif (signs.size == 1 or signs.law == GAUSSIAN) and not weights.fixed_sum:
         # Beside a dense product it costs nothing. With a fixed sum it would depend on whether the
         # rows were centred, and so on how the table is stored.
         covariate = root_control(squares.sum(0), energy.sum())

@@ -252,7 +252,9 @@ def _covariate(guide: Solver, signs: Signs, key: Words) -> jax.Array:
     Each block of `signs` has such a block of its own. So the result has mean exactly 0, and the
     error of the estimated mean shows in the spread between blocks like any other.
     """
-    plan = Plan("hadamard", signs.rows, signs.outputs, min(ceil_pow2(signs.rows), 1024))
+    plan = Plan(
+        "hadamard", signs.rows, signs.outputs, min(ceil_pow2(signs.rows), 1024), law=signs.law
+    )
     words = jax.random.key_data(subkey(key, _GUIDE))
     others = plan.signs(words, signs.first, signs.blocks, signs.factors)
     return guide.solve(signs, key).plus - guide.solve(others, key).plus.mean(0, keepdims=True)

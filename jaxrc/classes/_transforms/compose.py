@@ -46,7 +46,7 @@ from jaxrc.losses import Loss, as_loss
 
 def compose(
     loss: Callable[..., Array], cls: FunctionClass, ascent: Ascent | None = None
-) -> "Composed":
+) -> FunctionClass:
     """{(x, y) ↦ loss(f(x), y) : f in `cls`}.
 
     Its suprema are exact for a finite class and for one with two values, and otherwise found by
@@ -55,11 +55,13 @@ def compose(
     functions, classes). `ascent` replaces the steps, restarts and optimiser of the search.
     """
     check_class(cls)
-    cls = cls.lower()
-    if isinstance(cls, Composed):
-        composed = dataclasses.replace(cls, loss=cls.loss.then(loss))
-    else:
-        composed = Composed(as_loss(loss), cls)
+
+    def after(inner: FunctionClass) -> Composed:
+        if isinstance(inner, Composed):
+            return dataclasses.replace(inner, loss=inner.loss.then(loss))
+        return Composed(as_loss(loss), inner)
+
+    composed = cls.lower().piecewise(after)
     return composed if ascent is None else composed.with_ascent(check_ascent(ascent))
 
 
@@ -70,6 +72,7 @@ class Composed(Transform):
     loss: Loss
     inner: FunctionClass
     takes_sources = False
+    any_law = True
 
     def bind(self, sample: Sample) -> Problem:
         if self.tabulated:

@@ -62,6 +62,7 @@ class Contracted(Transform):
     loss: Loss
     inner: FunctionClass
     score_range: tuple[float, float] | None = static(default=None)
+    any_law = True  # by Sudakov and Fernique's comparison
 
     def bind(self, sample: Sample) -> Problem:
         try:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -40,7 +41,7 @@ class Symmetrized(Transform):
     """`inner` together with its negatives."""
 
     inner: FunctionClass
-    symmetric = True
+    symmetric = any_law = True
 
     def bind(self, sample: Sample) -> Problem:
         if self.inner.symmetric:
@@ -78,6 +79,9 @@ class Symmetrized(Transform):
     def lower(self) -> FunctionClass:
         lower = self.inner.lower()
         return self if lower is self.inner else symmetrize(lower)
+
+    def piecewise(self, change: Callable[[FunctionClass], FunctionClass]) -> FunctionClass:
+        return self.inner.piecewise(lambda member: change(symmetrize(member)))
 
     def model(self, sample: Sample) -> Modelled:
         shown = self.inner.model(sample)

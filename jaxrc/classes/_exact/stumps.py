@@ -1,0 +1,137 @@
+"""Decision stumps, by one walk along each sorted column."""
+
+import math
+from typing import Annotated
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxrc._core.compiling import compiled
+from jaxrc._core.device import host_buffer, profile
+from jaxrc._core.errors import InputError
+from jaxrc._core.keys import Words
+from jaxrc._core.numerics import ceil_div, floor_pow2, fold_pieces, map_pieces, norm
+from jaxrc._core.pytree import pytree
+from jaxrc._core.tracing import arrays_for, is_traced
+from jaxrc._core.types import Array, Index, Scalar
+from jaxrc._data.sample import Sample
+from jaxrc._signs import Signs
+from jaxrc.classes.base import FunctionClass, Problem, Solver, Suprema
+
+MAX_ENTRIES = 2**31 - 1
+_USUAL_WORK = 2**35  # entries times draws, for the default number of draws
+
+
+@pytree
+class Stumps(FunctionClass):
+    """{x ↦ ±sign(x_j − t)} over every column j and threshold t, with values ±1.
+
+    Rows that tie stay on one side, and a threshold beyond the data gives the two constants. Only
+    the order within each column matters. A convex hull has the complexity of its corners, so this
+    is also that of boosted stumps whose weights add up to 1 in magnitude.
+    """
+
+    two_values = (-1.0, 1.0)
+    symmetric = needs_loss = any_law = True
+
+    def bind(self, sample: Sample) -> Problem:
+        x = sample.table
+        if x.size > MAX_ENTRIES:
+            raise InputError(f"Stumps takes up to {MAX_ENTRIES:,} entries, got shape {x.shape}")
+        order = _ranked(x.T) if is_traced(x) else _ranked_on_host(np.asarray(x))
+        usual = min(max(floor_pow2(_USUAL_WORK / x.size), 256), 8192)
+        return Problem(_Walks(order), "unbiased", usual_draws=usual)
+
+    def witness(self, sample: Sample) -> list[str | Array]:
+        return ["Stumps"]
+
+
+def _ranked(columns: Annotated[Array, "columns rows"]) -> Array:
+    """Each column's rows in ascending order. Row i is written ~i if it ties with the next."""
+    xp = arrays_for(columns)
+    order = xp.argsort(columns, axis=1).astype(np.int32)
+    values = xp.take_along_axis(columns, order, 1)
+    tied = xp.pad(values[:, :-1] == values[:, 1:], ((0, 0), (0, 1)))
+    return xp.where(tied, ~order, order)
+
+
+def _ranked_on_host(x: np.ndarray) -> jax.Array:
+    order = host_buffer(x.T.shape, np.dtype(np.int32))
+    step = profile().step(len(order), len(x) / 2)
+    for start in range(0, len(order), step):
+        order[start : start + step] = _ranked(np.ascontiguousarray(x[:, start : start + step].T))
+    return jax.device_put(order)
+
+
+@pytree
+class _Walks(Solver):
+    """With T the sum of all signs and Q that above a threshold, a stump's sum is ±(2Q − T)."""
+
+    order: Annotated[Array, "columns rows"]
+
+    def solve(self, signs: Signs, key: Words) -> Suprema:
+        (columns, rows), table = self.order.shape, _spelled(signs)
+        whole = table.dtype == np.int8
+        dtype = (np.int16 if rows < 2**15 else np.int32) if whole else table.dtype
+        width, height = profile().walk_tile(columns, rows, table[0].nbytes)
+
+        def tile(column: Index, width: int) -> tuple[jax.Array, ...]:
+            def walk(ends: tuple[jax.Array, ...], row: Index, height: int) -> tuple[jax.Array, ...]:
+                order = lax.dynamic_slice(self.order, (column, row), (width, height)).T
+                steps = table.at[jnp.maximum(order, ~order)].get(mode="promise_in_bounds")
+                # No sum is below −rows, or −inf, so inside a tie the restart never wins.
+                floors = jnp.where(order < 0, -rows if whole else -jnp.inf, 0).astype(dtype)
+                return lax.scan(_extend, ends, (steps, floors))[0]
+
+            start: tuple[jax.Array, ...] = (jnp.zeros((width, table.shape[1]), dtype),) * 2
+            return tuple(end.max(0) for end in fold_pieces(rows, height, walk, start))
+
+        real = np.float32 if whole else dtype
+        most, least = (end.max(0).astype(real) for end in map_pieces(columns, width, tile))
+        total = table.sum(0, dtype).astype(real)
+        found = jnp.maximum(2 * most - total, 2 * least + total).reshape(signs.size, signs.blocks)
+        return Suprema(found, found)
+
+    def bounds(self, factors: Array | None, symmetrized: bool = False) -> dict[str, Scalar]:
+        columns, rows = self.order.shape
+        count = 2 * (_cuts(self.order) - columns + 1).astype(np.float32)
+        length = math.sqrt(rows) if factors is None else norm(jnp.asarray(factors), 2)
+        return {"massart": jnp.sqrt(2 * jnp.log(count)).astype(jnp.result_type(length)) * length}
+
+    def leap(self, factors: Array | None) -> Scalar:
+        return 2.0 if factors is None else 2 * jnp.abs(factors).max()
+
+    def batch(self, size: int) -> int:
+        return ceil_div(profile().walk_batch(*self.order.shape), floor_pow2(size))
+
+    def seconds(self, size: int) -> float:
+        return profile().walk_seconds(*self.order.shape) * size
+
+
+def _extend(
+    ends: tuple[jax.Array, ...], row: tuple[jax.Array, jax.Array]
+) -> tuple[tuple[jax.Array, ...], None]:
+    """The largest Q and the largest −Q so far: each takes in one more row, or restarts at 0."""
+    step, floor = row[0].astype(ends[0].dtype), row[1][:, None]
+    return (jnp.maximum(ends[0] + step, floor), jnp.maximum(ends[1] - step, floor)), None
+
+
+def _spelled(signs: Signs) -> Annotated[jax.Array, "rows draws"]:
+    """The signs of each row side by side, as bytes where they are plain ±1."""
+    draws = signs.size * signs.blocks
+    dtype = np.int8 if signs.plain else jax.eval_shape(signs.spell).dtype
+
+    def write(table: jax.Array, row: Index, height: int) -> jax.Array:
+        part = signs.spell(row + jnp.arange(height)).reshape(draws, height).T.astype(dtype)
+        return lax.dynamic_update_slice_in_dim(table, part, row, 0)
+
+    step = profile().step(signs.rows, 8 * draws)
+    return fold_pieces(signs.rows, step, write, jnp.zeros((signs.rows, draws), dtype))
+
+
+@compiled
+def _cuts(order: Array) -> jax.Array:
+    """The distinct values in all the columns. One column at a time, which bounds the memory."""
+    return lax.map(lambda column: jnp.sum(column >= 0), order).sum()

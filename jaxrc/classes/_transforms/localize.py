@@ -1,0 +1,261 @@
+"""The functions of a class that are small on the sample."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Annotated
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.tree_util import Partial
+
+from jaxrc._core.checks import nonnegative
+from jaxrc._core.compiling import compiled
+from jaxrc._core.device import profile
+from jaxrc._core.errors import InputError
+from jaxrc._core.keys import Words
+from jaxrc._core.numerics import matmul, root, root_control, rounding_room
+from jaxrc._core.pytree import pytree, settle
+from jaxrc._core.tracing import arrays_for, divisor, held, in_units, is_traced, known, require
+from jaxrc._core.types import Array, Index, Scalar
+from jaxrc._data.matrix import Shares
+from jaxrc._data.resident import DeviceMatrix
+from jaxrc._data.sample import Sample
+from jaxrc._data.scaling import check_finite, float64_if, is_wide, working_dtype
+from jaxrc._signs import Signs
+from jaxrc.classes._exact.finite import Finite
+from jaxrc.classes._exact.gram_checks import NOT_PSD
+from jaxrc.classes.base import FunctionClass, Problem, ScoreRange, Solver, Suprema, Transform
+
+MAX_ENTRIES = 2**27
+
+
+class EmptyError(InputError):
+    """No function of a finite class is within the level."""
+
+
+def localize(cls: FunctionClass, level: Scalar) -> "Localized":
+    """{f in `cls` : (1/n) Σ f(x_i)² ≤ `level`}, whose complexity is the local one.
+
+    It is exact for a finite class, for `Kernel`, and for `Linear` with a Euclidean ball, one output
+    and no intercept. Other classes are refused. Which functions it holds depends on the sample, so
+    `certify` refuses it.
+    """
+    if isinstance(cls, Localized):
+        level = nonnegative("level", level)
+        return Localized(cls.inner, arrays_for(level, cls.level).minimum(level, cls.level))
+    return Localized(cls, level)
+
+
+@pytree
+class Localized(Transform):
+    """The functions of `inner` whose mean square on the sample is at most `level`."""
+
+    inner: FunctionClass
+    level: Scalar
+    depends_on_sample = "localize picks functions by their size on the sample"
+    takes_sources = False
+    any_law = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        settle(self, level=nonnegative("level", self.level))
+
+    def bind(self, sample: Sample) -> Problem:
+        return self.at_levels(sample)(nonnegative("level", self.level))
+
+    def at_levels(self, sample: Sample) -> Callable[[Scalar], Problem]:
+        """The problem at any level, after the work that all levels share."""
+        if not self.tabulated:
+            return functools.partial(_ball_problem, sample, *_axes(self.inner, sample))
+        table = self.inner.values(sample)
+        squares = _mean_squares(table, sample.kept)
+        return lambda level: Finite().bind(
+            dataclasses.replace(sample, x=_within(table, squares, level))
+        )
+
+    @property
+    def tabulated(self) -> bool:
+        return self.inner.tabulated
+
+    @property
+    def symmetric(self) -> bool:
+        return self.inner.symmetric or not self.tabulated
+
+    def values(self, sample: Sample, vector: bool = False) -> Array:
+        if vector:
+            raise InputError("localize takes functions with one value for each example")
+        table = self.inner.values(sample)
+        return _within(table, _mean_squares(table, sample.kept), nonnegative("level", self.level))
+
+    def witness(self, sample: Sample) -> list[str | Array]:
+        return [*super().witness(sample), f"level {self.level}"]
+
+
+def _mean_squares(table: Array, kept: Array | None) -> Annotated[Array, "functions"]:
+    """Each column's mean square over the rows that count, less what rounding may have added."""
+    valid, xp = check_finite(table), arrays_for(table, kept)
+    dtype = np.dtype(np.float64) if xp is np else working_dtype(table.dtype)
+    counts = xp.ones(len(table), dtype) if kept is None else xp.asarray(kept, dtype)
+    step = profile().rows(table.shape) if xp is np else len(table)
+    with np.errstate(over="ignore"):
+        sums = sum(
+            xp.square(xp.asarray(table[at : at + step], dtype) * counts[at : at + step, None]).sum(
+                0
+            )
+            for at in range(0, len(table), step)
+        )
+    return valid * sums / counts.sum() * (1 - rounding_room(dtype))
+
+
+def _within(table: Array, squares: Array, level: Scalar) -> Array:
+    """The columns within the level. A trace cannot drop the others, so it repeats one of these."""
+    inside = squares <= level
+    if not is_traced(inside):
+        if not inside.any():
+            raise EmptyError(
+                f"no function has a mean square of {level:g} or less on this sample: the least is "
+                f"{squares.min():.6g}"
+            )
+        return table[:, inside]
+    table = jnp.asarray(table, working_dtype(table.dtype))
+    stand_in = jnp.where(inside.any(), table[:, inside.argmax(), None], jnp.nan)
+    return jnp.where(inside[None], table, stand_in)
+
+
+def _axes(cls: FunctionClass, sample: Sample) -> tuple[jax.Array, Array, Scalar]:
+    """The ellipsoid of values: its orthonormal axes, their lengths, and the lengths' unit.
+
+    A low level is decided by the short axes, so outside a trace they are found in float64.
+    """
+    x, dtype = sample.array, working_dtype(sample.x.dtype)
+    if x.size > MAX_ENTRIES:
+        raise InputError(f"localize factors x, and takes up to {MAX_ENTRIES:,} entries: {x.shape}")
+    if not sample.traced and not is_wide(x.dtype):
+        sample = dataclasses.replace(sample, x=np.asarray(x, np.float64))
+    with float64_if(not sample.traced):
+        matrix, unit, squared = cls.ellipsoid(sample)
+    xp = arrays_for(matrix, sample.kept)
+    matrix = xp.asarray(matrix, np.float64 if xp is np else None)
+    if sample.kept is not None:
+        kept = xp.asarray(sample.kept, matrix.dtype)
+        matrix = matrix * kept[:, None] * (kept[None] if squared else 1)
+    if squared:
+        sizes, axes = xp.linalg.eigh(matrix)
+        unit = unit * require(sizes[0] >= -1e-2 * sizes.sum(), NOT_PSD)
+    else:
+        axes, sizes, _ = xp.linalg.svd(matrix, full_matrices=False)
+    real = sizes > 4 * xp.finfo(matrix.dtype).eps * sizes.max()
+    lengths = xp.where(real, xp.where(real, sizes, 1) ** (0.5 if squared else 1), 0)
+    return jnp.asarray(axes, dtype), lengths, unit
+
+
+def _ball_problem(
+    sample: Sample, axes: jax.Array, lengths: Array, unit: Scalar, level: Scalar
+) -> Problem:
+    xp = arrays_for(lengths, unit, level, sample.kept)
+    rows = sample.rows if sample.kept is None else known(sample.kept.sum().astype(float))
+    # The class is the part of the ellipsoid inside the sphere of radius `reach`.
+    lengths, reach = xp.asarray(lengths) * unit, rows**0.5 * level**0.5
+    least = xp.minimum(lengths, reach)
+    size = divisor(known(held(least.max())))
+    parts = [(least / xp.where(least > 0, whole, 1)) ** 2 for whole in (reach, lengths)]
+    parts = [(least / size) ** 2, *(xp.where(least > 0, part, 1) for part in parts)]
+    shape = _Lens(*(jnp.asarray(part, axes.dtype) for part in parts))
+
+    def scores() -> ScoreRange:
+        far = in_units(_supports(shape, axes), size)
+        return ScoreRange(-far, far, "exact").widened(rounding_room(axes.dtype))
+
+    return Problem(
+        _LensSolver(DeviceMatrix(axes, dtype=axes.dtype), shape),
+        "unbiased",
+        scores,
+        size,
+        checked=True,
+        largest_block=2048,
+    )
+
+
+@pytree
+class _Lens:
+    """An ellipsoid with half-axes a_j, cut by a sphere of radius ρ.
+
+    Its support at z is the least over μ > 0 of √((1 + μ) Σ z_j² / (1/ρ² + μ/a_j²)). With
+    m_j = min(a_j, ρ), the fields hold m², (m/ρ)² and (m/a)², which cannot overflow.
+    """
+
+    least: jax.Array
+    sphere: jax.Array
+    ellipsoid: jax.Array
+
+    def weights(self, squares: jax.Array) -> jax.Array:
+        """What multiplies each z_j² at the best μ, for rows of z² (draws, axes)."""
+        lens, squares = lax.stop_gradient((self, squares))
+        sphere, ellipsoid = lens.sphere[None], lens.ellipsoid[None]
+        slopes = squares * (lens.least * (lens.sphere - lens.ellipsoid))[None]
+
+        def halve(_: int, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            at, step = state
+            slope = jnp.sum(slopes / (sphere + jnp.exp(at) * ellipsoid) ** 2, 1, keepdims=True)
+            return jnp.where(slope > 0, at - step, at + step), step / 2
+
+        # Between ε and 1/ε some μ is within rounding of the best, and near it the error is squared.
+        digits = jnp.finfo(squares.dtype).nmant
+        start = jnp.zeros_like(squares[:, :1]), jnp.asarray(digits * math.log(2) / 2, squares.dtype)
+        mu = jnp.exp(lax.fori_loop(0, digits // 2 + 4, halve, start)[0])
+        return (1 + mu) * self.least[None] / (self.sphere[None] + mu * self.ellipsoid[None])
+
+    def support(self, squares: jax.Array) -> jax.Array:
+        """The support at each row of z, from z²."""
+        return root(jnp.sum(squares * self.weights(squares), 1))
+
+
+@compiled
+def _supports(lens: _Lens, points: jax.Array) -> jax.Array:
+    return lens.support(points**2)
+
+
+@pytree
+class _LensSolver(Solver):
+    """The support of `lens` at the signs' coordinates along `axes`."""
+
+    axes: DeviceMatrix
+    lens: _Lens
+
+    def solve(self, signs: Signs, key: Words) -> Suprema:
+        squares = self.axes.measure(signs, Partial(_squared_sums), split=False)[0]
+        usual = self._usual(signs.factors)
+        # With μ held at its best value for the mean of z², the form has a known mean.
+        weights = self.lens.weights(usual)[0]
+        control = root_control(matmul(squares, weights), jnp.sum(usual[0] * weights))
+        found, control = (v.reshape(signs.size, -1) for v in (self.lens.support(squares), control))
+        return Suprema(found, found, control)
+
+    def bounds(self, factors: Array | None, symmetrized: bool = False) -> dict[str, Scalar]:
+        usual = self._usual(factors)
+        mendelson = root(2 * jnp.sum(usual[0] * self.lens.least))
+        return {"jensen": self.lens.support(usual)[0], "mendelson": mendelson}
+
+    def _usual(self, factors: Array | None) -> Annotated[jax.Array, "1 axes"]:
+        """E z²."""
+        if factors is None:
+            return jnp.ones_like(self.lens.least)[None]
+        return self.axes.squares(jnp.asarray(factors, self.axes.dtype), centre=False)[0][None]
+
+    def leap(self, factors: Array | None) -> Scalar:
+        return 0.0  # within √2 of the root of a quadratic form, which has light tails
+
+    def batch(self, size: int) -> int:
+        return min(self.axes.batch(size, 1), profile().search_batch(size * self.axes.shape[1]))
+
+    def seconds(self, size: int) -> float:
+        rows, columns = self.axes.shape
+        return profile().table_seconds(rows, columns, 16 * size)
+
+
+def _squared_sums(signs: Signs, shares: Shares, column: Index) -> jax.Array:
+    return signs.unfold(shares.sums).reshape(signs.size * signs.lanes, -1) ** 2

@@ -1,0 +1,79 @@
+import jax
+import numpy as np
+import pytest
+
+import jaxrc
+from jaxrc import Finite, Stumps, compose, estimate, losses
+from jaxrc._engine.bind import bind
+from jaxrc._signs import Given
+from jaxrc.classes.base import pytree, solved
+from tests.oracles import finite_complexity, normal, stump_table
+
+X = np.column_stack([normal(11, 2).round(), np.full(11, 3.0), normal(11, seed=1)])
+Y = normal(11, seed=2) > 0
+
+
+def test_enumeration_with_ties_a_constant_column_and_a_mask():
+    truth, kept = finite_complexity(stump_table(X)), np.arange(11) % 4 > 0
+    for x in (X, X[::-1], np.exp(X)):
+        assert estimate(Stumps(), x, key=0).value == pytest.approx(truth, rel=1e-6)
+    masked = estimate(Stumps(), X, key=0, mask=kept).value
+    assert masked == pytest.approx(finite_complexity(stump_table(X[kept])), rel=1e-6)
+    count = 2 * (sum(len(np.unique(column)) - 1 for column in X.T) + 1)
+    massart = jaxrc.bounds.closed_forms(Stumps(), X)["massart"]
+    assert truth < massart == pytest.approx(np.sqrt(2 * np.log(count) / 11))
+
+
+def test_only_the_order_matters_whatever_the_dtype():
+    ranks = np.unique(X, return_inverse=True)[1].reshape(X.shape)
+    forms = [2**62 + ranks, np.uint64(2**63) + np.uint64(ranks), 1 + 1e-14 * ranks, 1e-320 * ranks]
+    expected = finite_complexity(stump_table(X))
+    for x in [*forms, np.int8(ranks), np.where(X == 0, [0.0, -0.0, 0.0, -0.0], X)]:
+        assert estimate(Stumps(), x, key=0).value == pytest.approx(expected, rel=1e-6)
+    traced = jax.jit(lambda x: estimate(Stumps(), x, key=0).value)(np.int32(2**30 + ranks))
+    assert traced == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"signs": "hadamard", "law": "gaussian"}], ids=str)
+def test_the_same_draws_as_the_table_of_all_stumps(options, small_tiles):
+    x, options = normal(301, 5).round(1), {"key": 1, "draws": 64, "signs": "iid"} | options
+    found, listed = (jaxrc.quantile(*case, level=0.5, **options) for case in cases(x))
+    np.testing.assert_allclose(found.suprema, listed.suprema, rtol=1e-5)
+
+
+def cases(x):
+    return (Stumps(), x), (Finite(), stump_table(x))
+
+
+@pytree
+class PlainGiven(Given):
+    plain = True
+
+
+@pytest.mark.parametrize("rows", [2**15 - 1, 40_000])
+def test_long_runs_of_one_sign_do_not_overflow_the_integers(rows):
+    x = np.column_stack([np.arange(rows) // 5000, np.zeros(rows)])
+    signs = np.stack([np.ones(rows), -np.ones(rows), np.where(np.arange(rows) < 5000, 1, -1)])
+    solver = bind(Stumps(), x, None, key=0).problem.solver
+    assert solved(solver, PlainGiven.of(signs), None).plus.tolist() == [[rows] * 3]
+
+
+def test_the_zero_one_loss_is_exact_and_has_half_the_complexity():
+    loss = losses.zero_one()
+    assert loss(np.array([-1.0, 0.0, 1e-30, 2.0]), np.array([1, 1, 1, 0])).tolist() == [1, 1, 0, 1]
+    margins = stump_table(X) * np.where(Y, 1, -1)[:, None]
+    for cls, x in cases(X):
+        found = estimate(compose(loss, cls), x, Y, key=0)
+        assert found.kind == "unbiased"
+        assert found.value == pytest.approx(finite_complexity(margins <= 0), rel=1e-6)
+        assert found.value == pytest.approx(finite_complexity(stump_table(X)) / 2, rel=1e-6)
+        certificate = jaxrc.certify(compose(loss, cls), x, Y, key=0, loss_range=(0, 1))
+        assert certificate.complexity == pytest.approx(found.value, rel=1e-3)
+
+
+def test_contraction_refuses_the_zero_one_loss():
+    for cls in (Stumps(), Finite(), jaxrc.Linear()):
+        with pytest.raises(jaxrc.InputError, match=r"losses\.ramp"):
+            estimate(jaxrc.contract(losses.scale(2) @ losses.zero_one(), cls), X, Y, key=0)
+    with pytest.raises(jaxrc.InputError, match=r"losses\.ramp"):
+        jaxrc.certify(compose(losses.zero_one(), jaxrc.Linear()), X, Y, key=0, loss_range=(0, 1))

@@ -1,0 +1,137 @@
+import jax
+import numpy as np
+import pytest
+
+import jaxrc
+from jaxrc import (
+    Finite,
+    InputError,
+    Linear,
+    Stumps,
+    add,
+    compose,
+    contract,
+    estimate,
+    losses,
+    union,
+)
+from jaxrc.sets import Box
+from tests.oracles import BestStump, all_signs, enumerated, finite_complexity, normal, stump_table
+
+X, Y = normal(7, 2), np.array([1, -1, 1, 1, -1, -1, 1])
+SHIFTED = Linear(weights=Box(0.5, 1.0))  # not symmetric, so its offset matters
+MEMBERS = {
+    "unbiased": Stumps(),
+    "lower": jaxrc.Learner(BestStump(), classifier=True),
+    "upper": contract(losses.clip(-1, 1), Finite()),
+    "heuristic": contract(losses.clip(-1, 1), jaxrc.Learner(BestStump(), classifier=True)),
+}
+
+
+def box(signs):
+    return np.maximum(0.5 * signs @ X, signs @ X).sum(1)
+
+
+def stumps(signs):
+    return (signs @ stump_table(X)).max(1)
+
+
+@pytest.mark.parametrize(("combine", "join"), [(union, np.maximum), (add, np.add)])
+def test_each_supremum_and_the_mean(combine, join):
+    cls, signs = combine(SHIFTED, Stumps()), all_signs(7)
+    truth = join(box(signs), stumps(signs)) / 7
+    np.testing.assert_allclose(jaxrc.suprema(cls, X, signs), truth, rtol=1e-6)
+    assert estimate(cls, X, key=0).value == pytest.approx(truth.mean(), rel=1e-6)
+
+
+@pytest.mark.parametrize(("combine", "join"), [(union, np.maximum), (add, np.add)])
+def test_controls_of_members_add_no_bias(combine, join):
+    x, cls = normal(14, 3), combine(Linear(), Linear(0.8, norm=np.inf))
+    truth = enumerated(lambda s: join(np.linalg.norm(s @ x, axis=1), 0.8 * abs(s @ x).sum(1)), 14)
+    found = estimate(cls, x, key=0, signs="hadamard", draws=2**15)
+    assert abs(found.value - truth) < 4 * found.stderr < 0.01 * truth
+
+
+def test_two_constants_are_not_trivial_together():
+    zero, one = (compose(losses.constant(c), Stumps()) for c in (0, 1))
+    truth = finite_complexity(np.tile([0, 1], (7, 1)))
+    assert estimate(union(zero, one), X, key=0).value == pytest.approx(truth)
+    assert estimate(add(zero, one), X, key=0).value == 0
+    bounds = union(*(contract(losses.constant(c), Stumps()) for c in (0, 1)))
+    assert estimate(bounds, X, key=0).value == pytest.approx(1 / (2 * 7**0.5), rel=1e-4)
+    assert truth < 1 / (2 * 7**0.5)
+
+
+@pytest.mark.parametrize("count", [2, 5])
+def test_a_union_of_bounds_is_a_bound(count):
+    """Each member is one function, or nearly, so the further term does all the work."""
+    tables = normal(count, 7, seed=count)
+    for table in (np.sign(tables), tables):
+        lines = [Linear(weights=Box(w, w + 0.01)) for w in table]
+        cls = union(*(contract(losses.scale(1), line) for line in lines))
+        truth = enumerated(lambda s, t=table: (s @ t.T).max(1) + 0.01 * (s > 0).sum(1), 7)
+        found = estimate(cls, np.eye(7), key=0)
+        assert found.kind == "upper"
+        assert truth <= found.value < 4 * truth
+
+
+@pytest.mark.parametrize("combine", [union, add])
+@pytest.mark.parametrize(
+    ("first", "second", "kind"),
+    [
+        ("unbiased", "lower", "lower"),
+        ("unbiased", "upper", "upper"),
+        ("lower", "upper", "heuristic"),
+        ("unbiased", "heuristic", "heuristic"),
+    ],
+)
+def test_the_kind_of_each_mix(combine, first, second, kind):
+    assert estimate(combine(MEMBERS[first], MEMBERS[second]), X[:4], key=0).kind == kind
+
+
+def test_a_loss_goes_to_each_member_of_a_union():
+    cls = compose(losses.zero_one(), jaxrc.symmetrize(union(Stumps(), Finite())))
+    errors = Y[:, None] * np.hstack([stump_table(X), X, -X]) <= 0
+    found = estimate(cls, X, Y, key=0)
+    assert (found.value, found.kind) == (pytest.approx(finite_complexity(errors)), "unbiased")
+    with pytest.raises(InputError, match="taken the margin"):
+        estimate(contract(losses.hinge(), union(cls, Stumps())), X, Y, key=0)
+
+
+def test_gradients_scales_and_closed_forms():
+    def value(radius):
+        return estimate(add(Linear(radius), Stumps()), X, key=0).value
+
+    plain = estimate(Linear(), X, key=0).value
+    assert jax.grad(value)(2.0) == pytest.approx(plain, rel=1e-5)
+    huge = estimate(union(Linear(), Stumps()), 1e200 * X, key=0).value
+    assert huge == pytest.approx(1e200 * plain)
+    parts = (min(jaxrc.bounds.closed_forms(cls, X).values()) for cls in (Linear(), Stumps()))
+    whole = jaxrc.bounds.closed_forms(add(Linear(), Stumps()), X)
+    assert whole == {"sum": pytest.approx(sum(parts))}
+
+
+@pytest.mark.parametrize("combine", [union, add])
+def test_what_stops_a_certificate_is_passed_on(combine):
+    class Fitted(Finite):
+        built_around = "the centre"
+
+    options = {"key": 0, "loss_range": (-9, 9)}
+    with pytest.raises(InputError, match="the centre was fitted"):
+        jaxrc.certify(combine(Finite(), Fitted()), X, **options)
+    with pytest.raises(InputError, match="fixed before the sample"):
+        jaxrc.certify(combine(Finite(), jaxrc.localize(Finite(), 9)), X, **options)
+
+
+@pytest.mark.parametrize("combine", [union, add])
+def test_refusals(combine):
+    assert combine(SHIFTED) is SHIFTED
+    for members, message in [
+        ((), "from 1 to 64"),
+        ((SHIFTED,) * 65, "from 1 to 64"),
+        ((SHIFTED, 3), "expected a function class"),
+        ((SHIFTED, jaxrc.Kernel("precomputed")), "share one x"),
+        ((SHIFTED, Linear(outputs=2)), "same outputs"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            estimate(combine(*members), X, key=0)
