@@ -31,7 +31,7 @@ def run(settings: Settings) -> Outcome:
             "be read off a sample"
         )
     columns = inputs.family(chosen) is CLASSES[DEFAULT_CLASS]  # they may be losses already
-    is_table = columns and not (chosen.loss or chosen.symmetrize)
+    is_table = columns and not (chosen.loss or chosen.symmetrize) and chosen.level is None
     if is_table and own.two_sided:
         raise InputError(
             "--two-sided is for a class with --loss; a table gets upper bounds on risks"

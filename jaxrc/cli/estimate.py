@@ -8,7 +8,7 @@ import msgspec
 
 import jaxrc
 from jaxrc._core.errors import InputError
-from jaxrc._core.results import MEANINGS, Estimate, rounded_up
+from jaxrc._core.results import MEANINGS, Estimate, draws_name, rounded_up
 from jaxrc._core.types import Scalar
 from jaxrc._studies.bracket import upper_side
 from jaxrc.classes._search.trust import IN_WORDS
@@ -31,11 +31,14 @@ def run(settings: Settings) -> Outcome:
     family = inputs.family(chosen)
     if own.picture == "loss" and not chosen.loss:
         raise InputError("--picture loss needs --loss")
+    if own.critical_radius:
+        return _critical(settings)
     if own.distributed:
         cluster.join()
-    data = inputs.read(settings, streams=family.streams)
+    data = inputs.read(settings, streams=family.streams and chosen.level is None)
     cls = inputs.make_class(settings, data)
     draws = msgspec.structs.asdict(settings[Draws])
+    law = settings[Draws].law
     limits = {name: getattr(own, name) for name in _LIMITS}
     history: list[Estimate] | None = [] if common.plot and own.picture == "convergence" else None
     stopped = False
@@ -61,7 +64,7 @@ def run(settings: Settings) -> Outcome:
             rows += _rows("upper", upper)
             bounds = {"upper bound": upper.value} if upper.value < math.inf else {}
         elif math.prod(data.x.shape) <= _BOUNDS_ENTRIES if own.bounds is None else own.bounds:
-            bounds = record["bounds"] = jaxrc.bounds.closed_forms(cls, data.x, data.y)
+            bounds = record["bounds"] = jaxrc.bounds.closed_forms(cls, data.x, data.y, law=law)
             rows += [(f"bound: {name}", rounded_up(value)) for name, value in bounds.items()]
     record |= {"interrupted": bool(signals.status), "notes": (*found.notes, *failures)}
     lines = [data.summary, table([("class", inputs.describe(settings)), *rows])]
@@ -75,16 +78,30 @@ def run(settings: Settings) -> Outcome:
         if own.picture == "suprema":
             size = min(found.draws, 2**16)
             return jaxrc.plots.suprema(
-                jaxrc.quantile(cls, data.x, data.y, key=common.seed, draws=size)
+                jaxrc.quantile(cls, data.x, data.y, key=common.seed, draws=size, law=law)
             )
         return jaxrc.plots.convergence(history or [found], bounds)
 
     return Outcome(lines, record, figure, status=2 if failures else 0)
 
 
+def _critical(settings: Settings) -> Outcome:
+    own, common = settings[Estimating], settings[Common]
+    unused = {name: getattr(own, name) for name in ("rtol", "atol", "seconds", "checkpoint")}
+    unused |= {"level": settings[Functions].level, "plot": common.plot}
+    for name, value in (unused | {"distributed": own.distributed or None}).items():
+        if value is not None:
+            raise InputError(f"--{name} does not apply to --critical-radius")
+    data, draws = inputs.read(settings), msgspec.structs.asdict(settings[Draws])
+    cls = inputs.make_class(settings, data, jaxrc.compose)
+    found = jaxrc.critical_radius(cls, data.x, data.y, key=common.seed, **draws)
+    rows = [("class", inputs.describe(settings)), *_rows("critical radius", found)]
+    return Outcome([data.summary, table(rows)], as_record(found) | data.record, None)
+
+
 def as_record(found: Estimate) -> dict[str, Any]:
     """An estimate's fields, for JSON."""
-    names = ("value", "stderr", "kind", "draws", "blocks", "signs", "details", "notes")
+    names = ("value", "stderr", "kind", "draws", "blocks", "signs", "law", "details", "notes")
     return {name: getattr(found, name) for name in names} | {"interval": found.interval()}
 
 
@@ -95,7 +112,7 @@ def _rows(title: str, found: Estimate) -> list[tuple[str, str]]:
     if found.stderr:
         rows.append(("  95% interval", " to ".join(map(found.digits, found.interval()))))
     rows.append(("  kind", f"{found.kind}: {MEANINGS[found.kind]}"))
-    rows.append(("  draws", f"{found.draws:,} {found.signs}"))
+    rows.append(("  draws", f"{found.draws:,} {draws_name(found.signs, found.law)}"))
     figures = {name: value for name, value in found.details.items() if name not in IN_WORDS}
     rows += [(f"  {name}", f"{value:.4g}") for name, value in figures.items()]
     return rows + [("  note", note) for note in found.notes]

@@ -102,22 +102,28 @@ def make_scores(settings: Settings, data: Data) -> FunctionClass:
     if loss and loss.is_vector and data.y is not None and "outputs" in flags.split():
         given.setdefault("outputs", max(2, int(data.y.max()) + 1))
     search = {key: given.pop(key) for key in ("steps", "restarts") if key in given}
+    if make == CLASSES["learner"].make:
+        given["estimator"] = _estimator(given.pop("learner", None), settings)
     if chosen.model is None:
         cls = pkgutil.resolve_name(make)(**given)
     else:
         model = _resolve(chosen.model, settings)
         cls = model(*[data.x.shape[1]][: len(inspect.signature(model).parameters)])
         check_class(cls)
-    return cls.with_ascent(jaxrc.Ascent(chosen.steps, chosen.restarts)) if search else cls
+    cls = cls.with_ascent(jaxrc.Ascent(chosen.steps, chosen.restarts)) if search else cls
+    return cls if chosen.level is None else jaxrc.localize(cls, chosen.level)
 
 
 def make_class(
     settings: Settings, data: Data, transform: Callable[..., FunctionClass] = jaxrc.contract
 ) -> FunctionClass:
-    """The class with its loss, applied by `transform` or by contraction, and symmetrised."""
+    """The class with its loss, applied by `transform` or by contraction, and symmetrised.
+
+    It is the loss class itself where contraction is of no use: on two values, or for the 0-1 loss.
+    """
     cls = make_scores(settings, data)
     if (loss := make_loss(settings)) is not None:
-        cls = transform(loss, cls)
+        cls = (jaxrc.compose if cls.two_values or loss.jumps else transform)(loss, cls)
     return jaxrc.symmetrize(cls) if settings[Functions].symmetrize else cls
 
 
@@ -129,7 +135,8 @@ def describe(settings: Settings) -> str:
 
 
 def _name(chosen: Functions) -> str:
-    return chosen.cls or (DEFAULT_CLASS if chosen.model is None else "model")
+    implied = (name for name in ("model", "learner") if getattr(chosen, name) is not None)
+    return chosen.cls or next(implied, DEFAULT_CLASS)
 
 
 def _given(chosen: Functions) -> dict[str, object]:
@@ -154,6 +161,17 @@ def linear(
     except ValueError:
         raise InputError(f"--norm is a number from 1 to inf, or simplex; got {norm!r}") from None
     return jaxrc.Linear(norm=order, weights=box and jaxrc.sets.Box(*box), **given)
+
+
+def _estimator(name: object, settings: Settings) -> object:
+    if not isinstance(name, str):
+        raise InputError("name the estimator: give --learner module:function")
+    make = _resolve(name, settings)
+    try:
+        inspect.signature(make).bind()
+    except TypeError as error:
+        raise InputError(f"--learner calls {name!r} without arguments: {error}") from None
+    return make()
 
 
 def _resolve(name: str, settings: Settings) -> Callable[..., Any]:

@@ -34,12 +34,12 @@ class Outcome:
         lines: For the terminal.
         record: For JSON.
         rows: For CSV. The default is `record`, as one row.
-        figure: Draws the picture for --plot.
+        figure: Draws the picture for --plot, unless the command has refused that flag.
     """
 
     lines: list[str]
     record: dict[str, Any]
-    figure: Callable[[], "Figure"]
+    figure: Callable[[], "Figure"] | None
     rows: list[dict[str, Any]] | None = None
     status: int = 0
 
@@ -87,7 +87,7 @@ def emit(outcome: Outcome, settings: Settings) -> int:
     with attempt("printing the result", failures):
         lines = (printable(line) for part in outcome.lines for line in part.split("\n"))
         _show(text if common.json else "\n".join(lines))
-    if common.plot is not None and not signals.status:
+    if common.plot is not None and outcome.figure and not signals.status:
         with attempt(f"drawing {common.plot!r}", failures):
             picture = io.BytesIO()
             with signals.stoppable():

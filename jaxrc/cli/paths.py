@@ -46,7 +46,8 @@ def _inputs(settings: Settings) -> Iterator[tuple[str, str | int]]:
     if settings.config is not None:
         yield "the config", str(settings.config)
     yield from (("a file of --compare", path) for path in flat.get("compare", ()))
-    for name in (flat.get("model", ""), *flat.get("loss", ()), *flat.get("peers", ())):
+    named = (flat.get(key, "") for key in ("model", "learner"))
+    for name in (*named, *flat.get("loss", ()), *flat.get("peers", ())):
         folders = [*sys.path, *settings.module_folders]
         for part in name.strip().partition(":")[0].split("."):  # nothing is imported yet
             if spec := PathFinder.find_spec(part, folders):

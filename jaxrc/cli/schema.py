@@ -22,6 +22,8 @@ CLASSES = {
     "linear": Family("jaxrc.cli.inputs:linear", "radius norm box intercept outputs", streams=True),
     "kernel": Family("jaxrc:Kernel", "radius kernel gamma degree coef0"),
     "mlp": Family("jaxrc:MLP", "radius norm hidden activation bias outputs steps restarts"),
+    "stumps": Family("jaxrc:Stumps"),
+    "learner": Family("jaxrc:Learner", "learner jobs"),
 }
 
 
@@ -56,6 +58,10 @@ class Functions(Group, frozen=True, kw_only=True):
     model: Annotated[
         str | None, doc("module:function. It takes the number of columns and returns a class.")
     ] = None
+    learner: Annotated[
+        str | None, doc("module:function. It returns an estimator with fit and predict.")
+    ] = None
+    jobs: Annotated[int | None, doc("learner: the most processes. One a core by default.")] = None
     radius: Annotated[
         list[float] | None, doc("The norm budget, 1 by default; or one for each layer.")
     ] = None
@@ -81,6 +87,9 @@ class Functions(Group, frozen=True, kw_only=True):
     ] = None
     steps: Annotated[int | None, doc("mlp, model: the steps of each search.")] = None
     restarts: Annotated[int | None, doc("mlp, model: the random starts of each search.")] = None
+    level: Annotated[
+        float | None, doc("Keep the functions whose mean square, before any loss, is at most this.")
+    ] = None
     loss: Annotated[
         list[str] | None,
         doc("Losses to apply in turn: hinge, or squared,clip=0:1, or module:function."),
@@ -97,11 +106,17 @@ class Draws(Group, frozen=True, kw_only=True):
     signs: Annotated[Literal["auto", "hadamard", "iid", "exhaustive"], doc("How to make them.")] = (
         "auto"
     )
+    law: Annotated[
+        Literal["rademacher", "gaussian"], doc("gaussian gives the Gaussian complexity.")
+    ] = "rademacher"
 
 
 class Estimating(Group, frozen=True, kw_only=True):
     """estimate"""
 
+    critical_radius: Annotated[
+        bool, doc("Find the level at which the local complexity equals that level.")
+    ] = False
     rtol: Annotated[float | None, doc("Stop at this relative standard error.")] = None
     atol: Annotated[float | None, doc("Stop at this standard error.")] = None
     seconds: Annotated[float | None, doc("Stop after about this long.")] = None

@@ -14,7 +14,7 @@ from jaxrc.cli import inputs, main
 from jaxrc.cli.main import _parser
 from jaxrc.cli.settings import gather
 from tests.cli.conftest import NAMES, X, Y
-from tests.oracles import ROOT
+from tests.oracles import ROOT, BestStump
 
 
 @pytest.mark.parametrize(
@@ -25,6 +25,8 @@ from tests.oracles import ROOT
         ("--class linear --radius 2 --norm inf --intercept 1", Linear(2.0, np.inf, 1.0)),
         ("--class linear --box -1e-1 2", Linear(weights=jaxrc.sets.Box(-0.1, 2))),
         ("--class linear --norm simplex", Finite()),
+        ("--class stumps --loss zero_one", jaxrc.compose(losses.zero_one(), jaxrc.Stumps())),
+        ("--class linear --level 0.3", jaxrc.localize(Linear(), 0.3)),
         ("--class kernel --gamma 0.5", Kernel(gamma=0.5)),
         (
             "--class linear --loss hinge,clip=0:1",
@@ -51,6 +53,16 @@ def test_estimate_gives_the_librarys_result(cli, flags, cls):
         4,
     ]
     assert min(found["bounds"].values()) > found["value"]
+
+
+def test_a_learner_the_law_and_the_critical_radius(cli, folder):
+    (folder / "c.toml").write_text('learner = "tests.oracles:BestStump"\nlaw = "gaussian"')
+    found = cli("estimate x.npy --rows 1-20 --config c.toml --draws 8 --json")
+    expected = jaxrc.estimate(jaxrc.Learner(BestStump()), X[:20], key=0, draws=8, law="gaussian")
+    assert (found["value"], found["kind"], found["law"]) == (expected.value, "lower", "gaussian")
+    assert found["upper"]["value"] is None
+    found = cli("estimate x.npy --class linear --critical-radius --json")
+    assert found["value"] == pytest.approx(jaxrc.critical_radius(Linear(), X, key=0).value)
 
 
 def test_the_text_says_what_was_read_and_shows_the_bounds(cli):
@@ -155,6 +167,12 @@ def test_pictures_and_saved_json(cli, folder, command, words):
         ("estimate x.npy --loss hing", "", "unknown loss"),
         ("estimate x.npy --loss clip=1:2:3", "", "lo:hi"),
         ("estimate x.npy --model absent:make", "", "cannot load"),
+        ("estimate x.npy --class learner", "", "give --learner"),
+        ("estimate x.npy --learner math:sqrt", "", "without arguments"),
+        ("estimate x.npy --learner builtins:dict", "", "fit(x, y)"),
+        ("estimate x.npy --class stumps --level 1", "", "localize takes"),
+        ("estimate x.npy --critical-radius --rtol 0.1", "", "--rtol does not apply"),
+        ("certify losses.csv --range 0 1 --level 0.5", "", "fixed before the sample"),
         ("estimate x.npy --draws 1.5", "", "draws"),
         ("estimate x.npy --draws 1e999999999", "", "draws"),
         ("estimate x.npy --draws inf", "", "draws"),
