@@ -26,6 +26,19 @@ def test_more_features(run):
     assert found.estimates[2].value == pytest.approx(math.sqrt(256 / 500), rel=0.01)
 
 
+def test_critical_radius(run):
+    slopes = run("critical_radius")["slopes"]
+    assert slopes["complexity"] == pytest.approx(-0.5, abs=0.03)
+    assert -1 < slopes["critical radius"] < -0.7
+
+
+def test_tree_depth(run):
+    found = run("tree_depth")
+    values = [each.value for each in found["trees"].values()]
+    assert values == sorted(values)
+    assert values[0] < found["stumps"].value < values[2] < values[-1] == pytest.approx(1)
+
+
 def test_margin_certificate(run):
     found = run("margin_certificate")
     assert 0.02 < found["fresh_error"] < found["found"].risk_bound < 0.1
