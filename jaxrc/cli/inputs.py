@@ -168,10 +168,9 @@ def _estimator(name: object, settings: Settings) -> object:
         raise InputError("name the estimator: give --learner module:function")
     make = _resolve(name, settings)
     try:
-        inspect.signature(make).bind()
+        return make()
     except TypeError as error:
-        raise InputError(f"--learner calls {name!r} without arguments: {error}") from None
-    return make()
+        raise InputError(f"--learner calls {name!r} without arguments, which failed: {error}") from None
 
 
 def _resolve(name: str, settings: Settings) -> Callable[..., Any]:
