@@ -6,12 +6,12 @@ It gets the best of four learning rates, and is charged only for the time of tha
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
 import optax
 
+from jaxrc._core.types import PyTree
 from jaxrc.bench.baseline import Contender, summary
 from jaxrc.bench.models import MODELS, labels, weight_shapes
 from jaxrc.bench.suite import Workload
@@ -20,7 +20,7 @@ STEPS = 300
 RATES = (0.001, 0.01, 0.1, 1.0)
 GPU_BATCH = 1024
 
-Climb = Callable[[list[np.ndarray], np.ndarray, float], Any]
+Climb = Callable[[list[np.ndarray], np.ndarray, float], PyTree]
 """Maps starting weights and signs, both stacked over draws, and a rate to the best sums seen."""
 
 
@@ -31,10 +31,10 @@ def adam_jax(workload: Workload, x: np.ndarray, backend: str) -> Contender | Non
 
     @jax.jit
     @functools.partial(jax.vmap, in_axes=(None, 0, 0, None))
-    def climb(x: jax.Array, weights: Any, signs: jax.Array, rate: float) -> jax.Array:
+    def climb(x: jax.Array, weights: PyTree, signs: jax.Array, rate: float) -> jax.Array:
         adam = optax.adam(rate)
 
-        def step(carry: Any, _: None) -> tuple[Any, jax.Array]:
+        def step(carry: PyTree, _: None) -> tuple[PyTree, jax.Array]:
             weights, state = carry
             cost, grad = jax.value_and_grad(lambda w: -signs @ MODELS[workload.cls](w, x))(weights)
             updates, state = adam.update(grad, state)

@@ -162,7 +162,7 @@ def convolution() -> Lines:
         return float(climb([w[draw, None] for w in starts], given[draw, None], rate)[0]) / len(x)
 
     rate = max(RATES, key=lambda rate: adam(100, rate, 0))
-    for steps in (100, 300):
+    for steps in (30, 100, 300):
         start = time.perf_counter()
         value = np.mean([adam(steps, rate, draw) for draw in range(2)])
         spent = (time.perf_counter() - start) / 2
@@ -193,6 +193,15 @@ def spectral() -> Lines:
         yield f"{rows} images: {np.mean(found):.4f}, {seconds / 2:.2f} s a draw (target 0.68)"
 
 
+def brackets() -> Lines:
+    """Upper over lower, for ReLU layers of 32 units on 1,024 digits."""
+    for norm in ("frobenius", "row_l1", "spectral"):
+        for depth in (2, 3, 4):
+            cls = MLP((32,) * (depth - 1), norm=norm)
+            found = jaxrc.bracket(cls, table("digits")[0][:1024], key=0, draws=64)
+            yield f"{norm}, depth {depth}: {found.upper.value / found.lower.value:.3g}"
+
+
 def trust() -> Lines:
     """What the notes say that a longer search finds, beside what their setting then gives."""
     x = table("digits")[0][:256]
@@ -210,7 +219,7 @@ def trust() -> Lines:
 
 
 if __name__ == "__main__":
-    every = (saturation, attention, convolution, memory, spectral, trust)
+    every = (saturation, attention, convolution, memory, spectral, brackets, trust)
     for measure in [globals()[name] for name in sys.argv[1:]] or every:
         for line in measure():
             print(f"{measure.__name__}: {line}", flush=True)

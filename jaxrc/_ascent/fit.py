@@ -176,13 +176,14 @@ def _prepare(model: Model, *, step: int) -> Fit:
     keys = jax.random.split(jax.random.key(3), (2, _PROBES))
     whole = jnp.ones(len(model.sets), model.anchor[0].dtype)
     ones = jnp.ones((1, some.rows), whole.dtype)
+    centre = tuple(map(jnp.zeros_like, model.anchor))
 
     def changes(shrink: jax.Array, key: jax.Array, widths: SignRows) -> jax.Array:
         """The mean square changes from the centre: of inner scores, and of hidden inputs."""
         point = _scaled(model.random_point(key), shrink)
 
         def term(piece: Model, own: SignRows, widths: SignRows) -> jax.Array:
-            ends = (_evaluate(piece, at, 0) for at in (point, tuple(map(jnp.zeros_like, point))))
+            ends = (_evaluate(piece, at, 0) for at in (point, centre))
             inner, _, hidden = jax.tree.map(lambda a, b: a - jnp.nan_to_num(b), *ends)
             squares = jnp.mean((inner / widths) ** 2, 0, keepdims=True), _mean_squares(hidden, own)
             return jnp.sum(jnp.concatenate(squares) * own, 1)
@@ -190,13 +191,20 @@ def _prepare(model: Model, *, step: int) -> Fit:
         return sum_rows(term, some, step, ones, widths) / some.rows
 
     def settle(logs: jax.Array, key: jax.Array) -> tuple[jax.Array, None]:
-        """A Newton step toward changes of about 1, which shrinks the sets that cause them."""
-        excess, slope = jax.value_and_grad(
-            lambda logs: jnp.log(changes(jnp.exp(logs), key, widths).sum())
-        )(logs)
-        slope = jnp.maximum(slope, 0)
-        change = jnp.maximum(excess, 0) * slope / jnp.maximum(jnp.sum(slope**2), 1)
-        return logs - jnp.where(jnp.isfinite(change), change, excess > 0), None
+        """A step toward changes of at most about 1: first of hidden inputs, then of inner scores.
+
+        Of the sets that cause them, the least shrunk go down together. So they keep their balance,
+        and the start is the same for every large radius.
+        """
+
+        def excess(logs: jax.Array) -> jax.Array:
+            inner, hidden = changes(jnp.exp(logs), key, widths)
+            return jnp.log(jnp.where(hidden > 2, hidden, jnp.where(bounded.any(), inner, 0)))
+
+        size, slope = jax.value_and_grad(excess)(logs)
+        change, causes = size / jnp.maximum(slope.sum(), 2), slope != 0
+        level = jnp.where(causes, logs, -jnp.inf).max() - jnp.nan_to_num(change, nan=2, posinf=2)
+        return jnp.where(causes & (size > 0), jnp.minimum(logs, level), logs), None
 
     def probe(total: Point, key: jax.Array) -> tuple[Point, None]:
         """A random sum of the rows' gradients has the curvature as its mean square."""
@@ -212,7 +220,7 @@ def _prepare(model: Model, *, step: int) -> Fit:
         return tuple(map(jnp.add, total, squares)), None
 
     def measure(row: Model) -> tuple[Sigmoid, jax.Array, jax.Array]:
-        return _measure(take_apart(row, model.anchor, 0), spread)
+        return _measure(take_apart(row, centre, 0), spread)
 
     with jax.default_matmul_precision("highest"):
         squares = lax.map(lambda key: changes(whole, key, ones), keys[0, :4])
@@ -222,7 +230,7 @@ def _prepare(model: Model, *, step: int) -> Fit:
         sigmoid = Sigmoid(*(part[:, 0].T for part in sigmoid))
         widths = sigmoid.width[:, ::stride]
         shrink = jnp.exp(lax.scan(settle, 0 * whole, keys[0])[0])
-        curvature = lax.scan(probe, tuple(map(jnp.zeros_like, model.anchor)), keys[1])[0]
+        curvature = lax.scan(probe, centre, keys[1])[0]
     wanted = bounded.any() | (hidden > _SATURATED)
     return Fit(sigmoid, wanted, flat.any(), spread, shrink, curvature)
 
@@ -230,7 +238,7 @@ def _prepare(model: Model, *, step: int) -> Fit:
 def _measure(parts: Parts, spread: jax.Array) -> tuple[Sigmoid, jax.Array, jax.Array]:
     """For each score: the sigmoid with its link's quartiles; if the link is bounded; if a step.
 
-    Without a bounded link it is a sigmoid about 0, as wide as the scores spread.
+    Without a bounded link it is a sigmoid about the inner score, as wide as those spread.
     """
 
     def inner(place: jax.Array) -> jax.Array:
@@ -241,24 +249,29 @@ def _measure(parts: Parts, spread: jax.Array) -> tuple[Sigmoid, jax.Array, jax.A
         return parts.link(inner(place))
 
     one = jnp.ones_like(parts.inner)
-    least = 0 if parts.folded else -80
-    lo, hi, *nearer = jax.vmap(link)(jnp.stack([at * one for at in (least, 80, least * 7 / 8, 70)]))
+    far = jax.vmap(link)(jnp.array([80, 70, -80, -70, 0], one.dtype)[:, None, None] * one)
+    hi, limited = far[0], jnp.abs(far[1] - far[0]) + jnp.abs(far[3] - far[2])
+    # A link with no lower limit, like min(s, 1), is taken to follow a score that is never negative.
+    whole = limited < 0.01 * jnp.abs(hi - far[2])
+    least, lo = jnp.where(whole, -80, 0 * one), jnp.where(whole, far[2], far[4])
     height = hi - lo
-    bounded = jnp.abs(nearer[0] - lo) + jnp.abs(nearer[1] - hi) < 0.01 * jnp.abs(height)
+    bounded = whole | (jnp.abs(far[1] - hi) < 0.01 * jnp.abs(height))
 
     def crossing(share: jax.Array) -> jax.Array:
         def halve(count: Index, place: jax.Array) -> jax.Array:
             trial = place + (80 - least) / 2 * jnp.exp2(-jnp.asarray(count, place.dtype))
             return jnp.where((link(trial) - lo) / height < share, trial, place)
 
-        return inner(lax.fori_loop(0, 26, halve, least * one))
+        return inner(lax.fori_loop(0, 26, halve, least))
 
     first, third = jax.vmap(crossing)(jnp.array([0.25, 0.75], one.dtype))
     centre, width = (first + third) / 2, (third - first) / (2 * math.log(3))
     flat = bounded & (width < 1e-4 * jnp.abs(centre) + 2.0**-45 * spread)
     width = jnp.where(flat, jnp.maximum(_STEP_WIDTH * spread, 1e-4 * jnp.abs(centre)), width)
-    rise = jnp.nan_to_num(2 * (link(50 * one) - link(-50 * one)), posinf=0, neginf=0)
-    found, plain = Sigmoid(centre, width, height), Sigmoid(0 * one, spread * one, rise)
+    middle = jnp.nan_to_num(parts.inner)
+    rise = 2 * (parts.link(middle + spread) - parts.link(middle - spread))
+    plain = Sigmoid(middle, spread * one, jnp.nan_to_num(rise, posinf=0, neginf=0))
+    found = Sigmoid(centre, width, height)
     return jax.tree.map(lambda a, b: jnp.where(bounded, a, b), found, plain), bounded, flat
 
 

@@ -34,16 +34,14 @@ class Parts(NamedTuple):
 
     Attributes:
         inner: Shaped like the scores; the scores themselves where they have no link.
-        hidden: The inputs of the squashing units that come before it.
+        hidden: The inputs of the squashing units and softmaxes that come before it.
         linked: Whether there is a link that may be bounded.
-        folded: Whether `inner` is a square or an absolute value, and so never negative.
     """
 
     inner: jax.Array
     link: Callable[[jax.Array], jax.Array]
     hidden: list[jax.Array]
     linked: bool
-    folded: bool
 
 
 def take_apart(model: Model, point: Point, variant: Index) -> Parts:
@@ -55,13 +53,13 @@ def take_apart(model: Model, point: Point, variant: Index) -> Parts:
     for eqn in jaxpr.eqns:
         if _operands(eqn, moving):
             moving.update(eqn.outvars)
-    cut, tail, folded = _find_link(jaxpr, moving)
+    cut, tail = _find_link(jaxpr, moving)
     behind = {eqn.outvars[0] for eqn in tail}
     body = [eqn for eqn in jaxpr.eqns if behind.isdisjoint(eqn.outvars)]
     fixed = [
         var for eqn in tail for var in eqn.invars if isinstance(var, Var) and var not in moving
     ]
-    hidden = list(_squashed(body, moving))
+    hidden = [*_squashed(body, moving), *_logits(body, moving)]
     front = jaxpr.replace(eqns=body, outvars=[cut, *hidden, *fixed])
     inner, *values = jax.core.eval_jaxpr(front, program.consts, *given)
     known = dict(zip(fixed, values[len(hidden) :], strict=True))
@@ -84,11 +82,11 @@ def take_apart(model: Model, point: Point, variant: Index) -> Parts:
     def link(value: jax.Array) -> jax.Array:
         return follow(restore(value)[0].astype(inner.dtype), True)
 
-    return Parts(arranged, link, values[: len(hidden)], bool(tail), folded)
+    return Parts(arranged, link, values[: len(hidden)], bool(tail))
 
 
-def _find_link(jaxpr: Jaxpr, moving: set[Var]) -> tuple[Var, list[JaxprEqn], bool]:
-    """The inner score, the equations that lead on from it, and whether a fold gave it.
+def _find_link(jaxpr: Jaxpr, moving: set[Var]) -> tuple[Var, list[JaxprEqn]]:
+    """The inner score, and the equations that lead on from it.
 
     The link starts as early as it can while it looks monotone, since the earlier the score the less
     it has saturated.
@@ -97,11 +95,11 @@ def _find_link(jaxpr: Jaxpr, moving: set[Var]) -> tuple[Var, list[JaxprEqn], boo
     found = cast(Var, jaxpr.outvars[0]), tail
     for start, stretch in _stretches(jaxpr, moving):
         if found[1] and _folds(stretch, moving):
-            return *found, True
+            break
         tail = stretch + tail
         if _saturates(tail, moving) and jnp.issubdtype(shape_of(start).dtype, jnp.floating):
             found = start, tail
-    return *found, False
+    return found
 
 
 def _stretches(jaxpr: Jaxpr, moving: set[Var]) -> Iterator[tuple[Var, list[JaxprEqn]]]:
@@ -167,6 +165,16 @@ def _squashed(body: list[JaxprEqn], moving: set[Var]) -> Iterator[Var]:
         elif _is_product(eqn, moving):
             found = {var: None for var in found if var not in through[result]}
     yield from found
+
+
+def _logits(body: list[JaxprEqn], moving: set[Var]) -> Iterator[Var]:
+    """The inputs of each softmax: an exponential that is both summed and divided."""
+    uses = {(eqn.primitive.name, *_operands(eqn, moving)[:1]) for eqn in body}
+    for eqn in body:
+        if eqn.primitive.name == "exp" and all(
+            (name, eqn.outvars[0]) in uses for name in ("reduce_sum", "div")
+        ):
+            yield from _operands(eqn, moving)
 
 
 def _is_product(eqn: JaxprEqn, moving: set[Var]) -> bool:

@@ -23,10 +23,9 @@ def support_steps(
 
     With v the support point of the negated gradient, a step takes w to (w + t·v) / c. The stride t
     falls geometrically from `first` to 0.02 over `steps`. The divisor c is 1 + t, which makes it a
-    Frank-Wolfe step, or for a ball the least c ≥ 1 that keeps the result inside. (A
-    spectral ball takes products in place of an SVD.) Iterates stay
-    feasible, and neither the size of the gradient nor that of a ball matters. Frozen leaves get no
-    update.
+    Frank-Wolfe step, or for a ball the least c ≥ 1 that keeps the result inside. A spectral ball
+    uses matrix products in place of an SVD. Iterates stay feasible, and neither the size of the
+    gradient nor that of a ball matters. Frozen leaves get no update.
 
     Adam followed by projection, in contrast, comes to rest where the rescaled gradient is normal
     to the set, which is not where the gradient is.

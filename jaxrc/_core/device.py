@@ -91,6 +91,15 @@ class Profile:
         """For searches that hold this many numbers a block."""
         return floor_pow2(self.tile / 2 / held)
 
+    def checked_batch(self, held: int) -> int:
+        """The fewest searches that keep the device busy, if each holds this many numbers."""
+        return self.search_batch(held) if self.memory else 4
+
+    @property
+    def most_held(self) -> int:
+        """The most numbers that a search may hold. XLA's scratch takes about as many again."""
+        return max(2**28, self.memory // 16)
+
     def search_rows(self, rows: int, each: float, size: int, runs: int, one_pass: bool) -> int:
         """The rows in one piece of a gradient, for `runs` that keep `each` numbers for a row.
 

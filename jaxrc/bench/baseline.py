@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
+from jaxrc._core.types import ArrayLike
 from jaxrc.bench.suite import Workload
 
 Contender: TypeAlias = Callable[[int, int], tuple[float, float]]
@@ -64,7 +65,7 @@ def dual(norm: float) -> float:
     return math.inf if norm == 1 else 1 / (1 - 1 / norm)
 
 
-def summary(suprema: Any, rows: int) -> tuple[float, float]:
+def summary(suprema: ArrayLike, rows: int) -> tuple[float, float]:
     """The mean of independent suprema and its standard error, each divided by `rows`."""
     values = np.asarray(suprema, np.float64) / rows
     return float(values.mean()), float(values.std(ddof=1) / math.sqrt(len(values)))

@@ -26,7 +26,7 @@ def weight_shapes(workload: Workload) -> list[tuple[int, ...]]:
 
 def labels(rows: int) -> np.ndarray:
     """−1 and +1 in turn."""
-    return np.resize(np.float32([-1, 1]), rows)
+    return np.resize(np.array([-1, 1], np.float32), rows)
 
 
 def relu_network(weights: list[jax.Array], x: jax.Array) -> jax.Array:

@@ -9,7 +9,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,8 @@ from jaxrc.bench.baseline import DRAWS, Contender
 from jaxrc.bench.report import Device, Request, Timing
 from jaxrc.bench.suite import Workload
 from jaxrc.bench.workloads import least_flops, make_data, ours
+
+T = TypeVar("T")
 
 
 def probe() -> Device:
@@ -65,7 +67,7 @@ def _affordable_draws(peer: Contender, draws: int, seconds: float) -> int:
 
 def _time(name: str, contender: Contender, draws: int, request: Request) -> Timing:
     first = _seconds(lambda: contender(request.seed, draws))
-    runs: list[tuple[float, Any]] = []
+    runs: list[tuple[float, tuple[float, float]]] = []
     # An error bar from 32 blocks is itself noisy, so variances are averaged over many seeds.
     while len(runs) < 2 or (sum(run[0] for run in runs) < request.seconds and len(runs) < 200):
         runs.append(_seconds(lambda: contender(request.seed + 1 + len(runs), draws)))
@@ -82,7 +84,7 @@ def _time(name: str, contender: Contender, draws: int, request: Request) -> Timi
     )
 
 
-def _seconds(call: Callable[[], Any]) -> tuple[float, Any]:
+def _seconds(call: Callable[[], T]) -> tuple[float, T]:
     start = time.perf_counter()
     result = jax.block_until_ready(call())
     return time.perf_counter() - start, result

@@ -170,7 +170,9 @@ def _estimator(name: object, settings: Settings) -> object:
     try:
         return make()
     except TypeError as error:
-        raise InputError(f"--learner calls {name!r} without arguments, which failed: {error}") from None
+        raise InputError(
+            f"--learner calls {name!r} without arguments, which failed: {error}"
+        ) from None
 
 
 def _resolve(name: str, settings: Settings) -> Callable[..., Any]:

@@ -3,13 +3,12 @@
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxrc._core.errors import InputError
-from jaxrc._core.types import Scalar
+from jaxrc._core.types import Array, Index, Scalar
 
 
 def by_peak(z: jax.Array) -> jax.Array:
@@ -100,7 +99,7 @@ class Set(abc.ABC):
         """A set of size about 1, and the factor that scales it to W."""
         return self, 1.0
 
-    def frame(self) -> tuple["Set", Any, Any]:
+    def frame(self) -> tuple["Set", Array | Scalar, Array | Scalar]:
         """A fixed set U, a centre and a scale with W = centre + scale · U, entry by entry.
 
         Ascent works on U, so it does not depend on the size of W, which still gets a gradient.
@@ -112,7 +111,7 @@ class Set(abc.ABC):
         """A translate of W near the origin. Translation does not change the complexity."""
         return self
 
-    def columns(self, start: Any, size: int) -> "Set":
+    def columns(self, start: Index, size: int) -> "Set":
         """The projection of W on `size` entries of the last axis, from `start` on."""
         return self
 

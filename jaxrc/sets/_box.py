@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +12,7 @@ from jaxrc._core.errors import InputError
 from jaxrc._core.numerics import norm
 from jaxrc._core.pytree import pytree, settle
 from jaxrc._core.tracing import is_traced
-from jaxrc._core.types import Scalar
+from jaxrc._core.types import Array, ArrayLike, Index, Scalar
 from jaxrc.sets._ball import Ball
 from jaxrc.sets._base import Set
 
@@ -22,15 +21,15 @@ from jaxrc.sets._base import Set
 class Box(Set):
     """{w : lo ≤ w ≤ hi}, entry by entry. The ends are finite scalars or arrays that broadcast."""
 
-    lo: Any
-    hi: Any
+    lo: Array
+    hi: Array
 
-    def __post_init__(self) -> None:
-        if is_traced(self):
-            settle(self, lo=jnp.asarray(self.lo), hi=jnp.asarray(self.hi))
+    def __init__(self, lo: ArrayLike, hi: ArrayLike) -> None:
+        if is_traced(lo, hi):
+            settle(self, lo=jnp.asarray(lo), hi=jnp.asarray(hi))
             return
         try:
-            lo, hi = np.broadcast_arrays(np.array(self.lo, float), np.array(self.hi, float))
+            lo, hi = np.broadcast_arrays(np.array(lo, float), np.array(hi, float))
         except (TypeError, ValueError) as error:
             raise InputError(f"a box needs numbers lo and hi of one shape: {error}") from None
         if not (np.isfinite(lo).all() and np.isfinite(hi).all()):
@@ -50,7 +49,7 @@ class Box(Set):
     def project(self, w: jax.Array) -> jax.Array:
         return jnp.clip(w, *self._ends(w))
 
-    def frame(self) -> tuple[Set, Any, Any]:
+    def frame(self) -> tuple[Set, Array, Array]:
         half = self.hi / 2 - self.lo / 2
         if is_traced(self):
             half = half * jnp.where((half >= 0) & jnp.isfinite(half), 1.0, jnp.nan)
@@ -82,8 +81,8 @@ class Box(Set):
         half = self.hi / 2 - self.lo / 2
         return Box(-half, half)
 
-    def columns(self, start: Any, size: int) -> Set:
-        def cut(end: Any) -> Any:
+    def columns(self, start: Index, size: int) -> Set:
+        def cut(end: Array) -> Array:
             varies = jnp.ndim(end) and end.shape[-1] > 1
             return lax.dynamic_slice_in_dim(end, start, size, -1) if varies else end
 

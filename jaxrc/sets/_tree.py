@@ -7,7 +7,7 @@ A constraint is a set, which holds all the leaves below it as one vector; `PerLe
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -37,9 +37,9 @@ class PerLeaf:
     """
 
     each: Set | None
-    choose: Callable[[str, Any], Any] | None = static()
+    choose: Callable[[str, Array], PyTree] | None = static()
 
-    def __init__(self, each: Set | Callable[[str, Any], Any]) -> None:
+    def __init__(self, each: Set | Callable[[str, Array], PyTree]) -> None:
         if isinstance(each, Set):
             settle(self, each=each, choose=None)
         elif callable(each) and not isinstance(each, type):
@@ -143,7 +143,7 @@ def project(constraint: PyTree, params: PyTree) -> PyTree:
 def with_radius(constraint: PyTree, radius: float) -> PyTree:
     """`constraint` with this radius for every one of its sets."""
 
-    def change(rule: Any) -> Any:
+    def change(rule: PyTree) -> PyTree:
         if isinstance(rule, Around):
             return dataclasses.replace(rule, constraint=with_radius(rule.constraint, radius))
         if not isinstance(rule, PerLeaf):
@@ -187,7 +187,7 @@ def _match(
     constraint: PyTree, params: PyTree, leaves: list[_Leaf], origins: dict[int, Array]
 ) -> Iterator[tuple[Set, tuple[int, ...]]]:
     """The sets on `params`, whose `leaves` are numbered in the whole tree. Fills in `origins`."""
-    prefix: Any
+    prefix: PyTree
     rules, prefix = jax.tree.flatten(constraint, _is_rule)
     try:
         subtrees = prefix.flatten_up_to(params)

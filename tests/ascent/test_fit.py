@@ -37,9 +37,10 @@ def test_halfspaces_shatter_independent_rows_even_around_a_centre():
     np.testing.assert_allclose(jaxrc.suprema(cls, ALIKE, SIGNS), 1, rtol=1e-6)
 
 
-def test_a_ramp_loss_of_a_network():
-    cls = jaxrc.compose(jaxrc.losses.ramp(), jaxrc.MLP(8, 300.0))
-    found, truth = jaxrc.suprema(cls, ALIKE, SIGNS, LABELS), (SIGNS > 0).mean(1)
+def test_a_capped_cross_entropy_of_a_network():
+    loss = jaxrc.losses.clip(hi=1) @ jaxrc.losses.softmax_cross_entropy()
+    cls = jaxrc.compose(loss, jaxrc.MLP(16, 300.0, outputs=2))
+    found, truth = jaxrc.suprema(cls, ALIKE, SIGNS, (LABELS + 1) // 2), (SIGNS > 0).mean(1)
     assert (found <= truth + 1e-6).all()
     assert found.mean() > 0.95 * truth.mean()
 

@@ -58,7 +58,15 @@ def test_the_link_is_found_where_there_is_one(function, inner):
 
 @pytest.mark.parametrize(
     ("unit", "squashes"),
-    [(jnp.tanh, 1), (jax.nn.sigmoid, 1), (jax.nn.gelu, 0), (jax.nn.silu, 0), (jax.nn.relu, 0)],
+    [
+        (jnp.tanh, 1),
+        (jax.nn.sigmoid, 1),
+        (jax.nn.gelu, 0),
+        (jax.nn.silu, 0),
+        (jax.nn.relu, 0),
+        (jax.nn.softmax, 1),
+        (jax.nn.log_softmax, 0),
+    ],
 )
 def test_hidden_units_that_can_saturate_are_told_from_gates(unit, squashes):
     model = After(X, lambda s: unit(s) @ W)

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Words
 from jaxrc._core.pytree import pytree, settle, static
 from jaxrc._core.tracing import is_traced
-from jaxrc._core.types import Array, Scalar
+from jaxrc._core.types import Array, PyTree, Scalar
 from jaxrc._data.resident import load
 from jaxrc._data.sample import Sample
 from jaxrc._signs import Signs
@@ -119,7 +119,7 @@ class _Better(Wrapper):
         return self.inner.seconds(size) + self.part.seconds(size)
 
 
-def _listed(value: Any) -> list[Any]:
+def _listed(value: PyTree) -> list[PyTree]:
     many = isinstance(value, list | tuple) or np.ndim(value) == 1
     return list(value) if many else []
 

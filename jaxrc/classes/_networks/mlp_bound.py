@@ -116,7 +116,7 @@ def _peel(layers: Layers, columns: int, unit: Scalar, order: int) -> tuple[Scala
         elif layers.rowwise:
             on_weights = on_bias = 1.0
         else:
-            on_bias = math.sqrt(np.sum(1 / np.arange(1, width + 1)))
+            on_bias = math.sqrt(_harmonic(width))
             on_weights = on_bias * spread
             if on_weights > math.sqrt(width):
                 on_weights = on_bias = math.sqrt(width)
@@ -230,3 +230,9 @@ def _largest(rows: jax.Array, _: None) -> jax.Array:
 def _length(rows: jax.Array, _: None) -> jax.Array:
     peak = jax.lax.stop_gradient(_largest(rows, None))  # a short row's squares would vanish
     return peak * root(jnp.sum((rows / jnp.where(peak > 0, peak, 1)[:, None]) ** 2, 1))
+
+
+def _harmonic(count: int) -> float:
+    """Σ 1/j up to `count`; past a million terms, a bound on it that is as near as rounding."""
+    summed = min(count, 2**20)
+    return float(np.sum(1 / np.arange(1, summed + 1))) + math.log((count + 0.5) / (summed + 0.5))

@@ -22,7 +22,7 @@ from jaxrc.sets import Ball, RowBall, Set, SpectralBall
 
 NORMS = ("frobenius", "spectral", "row_l1")
 ACTIVATIONS = ("relu", "tanh")
-MAX_WEIGHTS = 2**27
+MAX_WEIGHTS, MAX_LAYERS = 2**27, 256
 _GAINS = (2.0**-30, 2.0**30)  # below, tanh is linear to rounding; above, a step
 
 
@@ -56,6 +56,13 @@ class Layers:
         """The solver for one layer of this kind, of radius 1."""
         outputs = self.widths[-1]
         return LinearSolver(table, self.weights(outputs if self.rowwise else 1), None, outputs)
+
+    def effort(self, weights: int) -> Effort:
+        """How hard to climb these layers, which hold so many weights."""
+        if self.norm == "spectral" and max(self.widths[:-1]) > 1:
+            # Every unit counts, where other budgets gather on a few. Large ones vary little.
+            return Effort(3, 2) if weights < 2**16 else Effort()
+        return Effort() if self.widths[:-1] == (1,) else Effort(2, 2)
 
     def narrowed(self) -> "Layers":
         """Layers with the same suprema and, where that is proved, fewer last hidden units."""
@@ -102,6 +109,7 @@ class Network(Model):
     gains: tuple[Scalar, ...]
     head: tuple[Set, ...]
     outputs: int = static()
+    needs: Effort = static()
 
     def scores(self, point: Point, variant: Index) -> jax.Array:
         if self.head:  # only the shapes matter, since `sums` does not come here
@@ -137,9 +145,7 @@ class Network(Model):
 
     @property
     def effort(self) -> Effort:
-        if any(isinstance(each, SpectralBall) for each in self.sets):
-            return Effort(steps=2)  # every unit counts, where other budgets gather on a few
-        return Effort() if len(self.mixes) == 2 and len(self.anchor[0]) == 1 else Effort(2, 2)
+        return self.needs
 
     def _forward(self, point: Point) -> jax.Array:
         """The values of the last layer that `point` holds, of shape (units, rows)."""
@@ -164,6 +170,8 @@ def network(
     shapes = list(zip(layers.widths, (table.shape[1], *layers.widths), strict=False))
     if (size := sum(map(math.prod, shapes))) > MAX_WEIGHTS:
         raise InputError(f"a network is limited to {MAX_WEIGHTS:,} weights, and this has {size:,}")
+    if len(shapes) > MAX_LAYERS:  # each is compiled by itself
+        raise InputError(f"ascent is limited to {MAX_LAYERS} layers, and this has {len(shapes):,}")
     xp = arrays_for(layers, unit)
     mixes, gains = [], []
     parts: list[list[tuple[Set, tuple[int, ...]]]] = []
@@ -183,4 +191,6 @@ def network(
     anchor = tuple(jnp.zeros(shape, table.dtype) for shape in sizes)
     cast = functools.partial(jax.tree.map, lambda v: jnp.asarray(v, table.dtype))
     factors = cast(tuple(mixes)), cast(tuple(gains))
-    return Network(table.dense(), sets, anchor, *factors, head, layers.widths[-1]), unit
+    return Network(
+        table.dense(), sets, anchor, *factors, head, layers.widths[-1], layers.effort(size)
+    ), unit

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -27,7 +26,7 @@ from jaxrc._core.compiling import compiled
 from jaxrc._core.device import profile
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Words, subkey
-from jaxrc._core.numerics import ceil_div, ceil_pow2, floor_pow2
+from jaxrc._core.numerics import ceil_div, ceil_pow2, even_step, floor_pow2
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.tracing import in_units, is_traced
 from jaxrc._core.types import Array, Index, PyTree, Scalar
@@ -41,7 +40,6 @@ M = TypeVar("M", bound=Model)
 _STARTS, _GUIDE, _RANGE = 16, 17, 18  # purposes of subkeys
 _LONGER = 2**20  # for the keys of the longer search, beyond those of any start
 _RANGE_POINTS = 64
-MAX_HELD = 2**29
 STRETCH = 3
 """The factor on the steps of the longer search, which also takes starts of its own."""
 
@@ -96,10 +94,10 @@ def measured(model: Model) -> Footprint:
 
 
 def _check_memory(held: int) -> None:
-    if held > MAX_HELD:
+    if held > (most := profile().most_held):
         raise InputError(
-            f"ascent on this model would hold {held:,} numbers, and is limited to {MAX_HELD:,}: "
-            "use a smaller model, freeze some of it, or take fewer starts with Ascent(restarts=1)"
+            f"ascent on this model would hold {held:,} numbers, and is limited to {most:,}: "
+            "use a smaller model, freeze some of it, or take fewer starts"
         )
 
 
@@ -157,8 +155,11 @@ class AscentSolver(Solver):
         fold = jax.vmap(jax.vmap(jax.random.fold_in, (0, None)), (None, 0))
         keys = fold(blocks, jnp.arange(signs.size)).ravel()
         numbers = (signs.indices[None] * signs.size + jnp.arange(signs.size)[:, None]).ravel()
+        batch = self.batch(1)
+        if self.checked is not None:  # the whole of a batch waits for its checked draws
+            batch = min(batch, profile().checked_batch(self.search.held(self.fit is not None)))
         with jax.default_matmul_precision("highest"):
-            found = _in_batches(self._draws, (spelled, keys, numbers), self.batch(1))
+            found = _in_batches(self._draws, (spelled, keys, numbers), batch)
         plus, minus, details = jax.tree.map(lambda part: part.reshape(shape), found)
         covariate = None if self.guide is None else _covariate(self.guide, signs, key)
         return Suprema(plus, minus, details=details, covariate=covariate)
@@ -174,7 +175,7 @@ class AscentSolver(Solver):
             return jax.vmap(fixed[0]._search, (0, 0, None))(fixed[1], keys, stretch)
 
         def score(found: Found) -> tuple[jax.Array, jax.Array]:
-            return jax.vmap(jax.vmap(self._score, (0, 0, None)))(found, sides, keys)
+            return jax.vmap(jax.vmap(self._score))(found, sides)
 
         if self.checked is None:
             found = search(keys, 1)
@@ -219,7 +220,7 @@ class AscentSolver(Solver):
         blank = Found(model.anchor, zero, jnp.zeros(len(model.sets), bool), jnp.array(False))
         return lax.scan(side, blank, jnp.arange(2))[1]
 
-    def _score(self, found: Found, signs: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _score(self, found: Found, signs: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The value at a maximiser, and whether it depends on sets that never had a gradient."""
         model, rows = self.model, self.search.footprint.step(4 * self.model.variants)
 
@@ -227,11 +228,11 @@ class AscentSolver(Solver):
             each = jax.vmap(lambda variant: correlation(model, point, variant, signs, rows))
             return jnp.nanmax(each(jnp.arange(model.variants, dtype=jnp.int32)))
 
-        # The maximiser is held fixed, which gives the gradient of a maximum (Danskin).
+        # The maximiser is held fixed, which gives the gradient of a maximum (Danskin). Beside it
+        # goes a point that differs in the sets that were never felt.
         parts = zip(found.felt, found.point, strict=True)
-        best, other = jax.vmap(value)(
-            tuple(jnp.stack([w, jnp.where(felt, w, -w)]) for felt, w in parts)
-        )
+        both = tuple(jnp.stack([w, jnp.where(felt, w, -jnp.flip(w))]) for felt, w in parts)
+        best, other = jax.vmap(value)(both)
         stuck = ~found.felt.all() & (jnp.abs(best - other) > 1e-4 * jnp.abs(signs).sum() ** 0.5)
         return jnp.where(jnp.isnan(found.value), jnp.nan, best), stuck
 
@@ -266,8 +267,10 @@ def _in_batches(
     """`function`, which takes a batch, on all the entries of `arguments`."""
     if (count := len(arguments[0])) < 2 * batch:
         return function(*arguments)
-    batches = [each.reshape(-1, math.gcd(count, batch), *each.shape[1:]) for each in arguments]
-    return lax.map(lambda each: function(*each), batches)
+    batch = even_step(count, batch)
+    order = np.arange(ceil_div(count, batch) * batch).reshape(-1, batch) % count
+    found = lax.map(lambda some: function(*(each[some] for each in arguments)), order)
+    return jax.tree.map(lambda part: part.ravel()[:count], found)
 
 
 def _sampled_range(shown: Modelled, key: Words, footprint: Footprint) -> ScoreRange:

@@ -22,7 +22,9 @@ def checking(solver: Solver, draws: int, ordered: bool) -> Solver:
 
     Draws that are `ordered` start with signs that are nearly all alike, so those are passed over.
     """
-    count = min(max(draws // 32, 1), 8) if draws >= LEAST_DRAWS else 0
+    if draws < LEAST_DRAWS or not _searches_in(solver):
+        return solver
+    count = min(max(draws // 32, 1), 8)
     first = draws // 3 // 8 * 8 if ordered else 0
     checked = np.array([first, first + count], np.int32)
 
@@ -36,8 +38,7 @@ def review(
     solver: Solver, details: dict[str, Scalar], draws: int
 ) -> tuple[dict[str, Scalar], tuple[str, ...]]:
     """The details to report, from their means over so many draws; and what they say."""
-    found = [node for node in jax.tree.leaves(solver, _searches) if _searches(node)]
-    if not found:
+    if not (found := _searches_in(solver)):
         return details, ()
     figures = dict(details)
     usual, longer, checked = (figures.pop(name, 0.0) for name in ("usual", "longer", "checked"))
@@ -74,6 +75,10 @@ def review(
             "model is defined on the whole set"
         )
     return figures, tuple(notes)
+
+
+def _searches_in(solver: Solver) -> list[AscentSolver]:
+    return [node for node in jax.tree.leaves(solver, _searches) if _searches(node)]
 
 
 def _searches(node: object) -> TypeGuard[AscentSolver]:

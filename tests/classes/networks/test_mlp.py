@@ -185,6 +185,8 @@ def test_under_jit_vmap_and_grad():
         ({"hidden": ()}, "hidden"),
         ({"hidden": (4, 0)}, "hidden"),
         ({"hidden": (10**5, 10**5, 4)}, "limited to"),
+        ({"hidden": (10**7,), "activation": "tanh"}, "would hold"),
+        ({"hidden": (2,) * 300}, "256 layers"),
         ({"norm": 2}, "frobenius"),
         ({"activation": "gelu"}, "tanh"),
         ({"radius": 1e200}, "overflow"),
