@@ -29,7 +29,7 @@ from jaxrc.classes._exact.gram_checks import NOT_PSD, tolerance
 from jaxrc.classes._exact.kernel import Kernel
 from jaxrc.classes._exact.linear import Linear
 from jaxrc.classes._networks.mlp import MLP
-from jaxrc.classes._networks.network import ACTIVATIONS
+from jaxrc.classes._networks.network import ACTIVATIONS, forward, is_homogeneous
 from jaxrc.classes.base import FunctionClass
 
 __all__ = ["Classifier", "KernelModel", "LinearModel", "MLPModel"]
@@ -136,22 +136,22 @@ class MLPModel(Classifier):
         for index, pair in enumerate(zip(self.weights, given, strict=True)):
             weights, bias = _layer(f"weights[{index}]", *pair, inputs)
             # A factor that passes through to the output need not be paid for in the union.
-            passes = self.activation == "relu" or index == len(given) - 1
+            passes = is_homogeneous(self.activation) or index == len(given) - 1
             size = (_length(weights) or 1.0) if passes else 1.0
             unit, inputs = unit * size, weights.shape[1]
             layers.append((weights / size, bias / unit))
             radii.append(1.0 if passes else round_up(_length(weights)))
 
-        def forward(values: np.ndarray) -> np.ndarray:
-            for weights, bias in layers[:-1]:
-                values = values @ weights + bias
-                values = np.tanh(values) if self.activation == "tanh" else np.maximum(values, 0)
-            return values @ layers[-1][0] + layers[-1][1]
-
+        pairs = [(weights.T, bias) for weights, bias in layers]
+        activations = [ACTIVATIONS[self.activation]] * (len(layers) - 1)
+        with jax.enable_x64(True):
+            parts = [
+                forward(pairs, chunk.astype(float).T, activations) for chunk in Stream.of_array(x)
+            ]
         *hidden, outputs = (weights.shape[1] for weights, _ in layers)
         budgets = [round_up(_length(bias)) for _, bias in layers]
         cls = MLP(hidden, radii, "frobenius", self.activation, budgets, outputs=outputs).upper()
-        return Placed(np.concatenate([forward(chunk) for chunk in Stream.of_array(x)]), unit, cls)
+        return Placed(np.concatenate(parts, 1).T, unit, cls)
 
 
 def _numbers(name: str, values: ArrayLike) -> np.ndarray:

@@ -39,6 +39,13 @@ def test_tree_depth(run):
     assert values[0] < found["stumps"].value < values[2] < values[-1] == pytest.approx(1)
 
 
+def test_certify_convolutions(run):
+    pytest.importorskip("flax.nnx", exc_type=ImportError)
+    found = run("certify_convolutions")
+    assert found["found"].lower.value < found["found"].upper.value < 4 * found["found"].lower.value
+    assert 0 < found["certificate"].gap < 0.3
+
+
 def test_margin_certificate(run):
     found = run("margin_certificate")
     assert 0.02 < found["fresh_error"] < found["found"].risk_bound < 0.1

@@ -138,7 +138,7 @@ def _bind_losses(cls: FunctionClass, x: Data, y: ArrayLike | None, key: Key) -> 
         raise InputError(
             f'a "{binding.problem.kind}" estimate cannot back a certificate '
             f"({'; '.join(binding.problem.notes)}): use a loss whose constant jaxrc.lipschitz can "
-            "prove, on Finite, Linear, Kernel or MLP"
+            "prove, on a class with exact suprema or a proved bound"
         )
     check_one_loss(binding.problem.values_each)
     return binding

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxrc._core.device import profile
@@ -19,7 +18,7 @@ from jaxrc._data.matrix import Source
 from jaxrc._data.sample import Data, Sample, as_array, as_labels, column_names
 from jaxrc._data.scaling import float64_if, host_peak, is_wide, working_dtype
 from jaxrc._signs import RADEMACHER, Law, LawName, law_named
-from jaxrc.classes.base import FunctionClass, Problem, ScoreRange, Weighted, check_class, prepare
+from jaxrc.classes.base import FunctionClass, Problem, ScoreRange, check_class, prepare
 
 T = TypeVar("T")
 
@@ -156,11 +155,11 @@ def bind(
     float64 = wide and cls.wants_float64(1 if single else sample.rows)
     with float64_if(float64):
         problem = prepare(cls, dataclasses.replace(sample, traced=traced))
-    if asked != RADEMACHER and problem.kind == "upper" and not (problem.any_law or single):
-        problem, drawn = _converted(problem, sample.rows), RADEMACHER
-    if kept is not None:
-        solver = Weighted(problem.solver, jnp.asarray(kept, np.float32))
-        problem = dataclasses.replace(problem, solver=solver)
+        if asked != RADEMACHER and problem.kind == "upper" and not (problem.any_law or single):
+            problem, drawn = _converted(problem, sample.rows), RADEMACHER
+        if kept is not None:
+            solver = problem.solver.weighted(kept.astype(np.float32))
+            problem = dataclasses.replace(problem, solver=solver)
     # A user's function may read a value that is being differentiated.
     sample = dataclasses.replace(sample, traced=traced or is_traced(problem.solver))
     counted = sample.rows if kept is None else known(kept.sum().astype(float))

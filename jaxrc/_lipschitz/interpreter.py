@@ -7,14 +7,13 @@ nothing. An array inside the function is a NumPy array of scalar jets.
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 
-from jaxrc._core.jaxprs import walk
+from jaxrc._core.jaxprs import type_of, walk
 from jaxrc._core.types import Array
 from jaxrc._lipschitz.interval import ZERO, Interval, point
 from jaxrc._lipschitz.rules import RULES, Jet, NoRuleError, Path, constant, truncate
@@ -30,10 +29,6 @@ def _jets(values: Array | float) -> np.ndarray:
     if np.size(values) > MAX_ELEMENTS or np.iscomplexobj(values):
         raise NoRuleError(f"a complex array, or one of more than {MAX_ELEMENTS} elements")
     return np.asarray(np.frompyfunc(constant, 1, 1)(np.asarray(values, np.float64)), object)
-
-
-def _type(var: Var | Literal) -> jax.core.ShapedArray:
-    return cast(jax.core.ShapedArray, var.aval)
 
 
 class Interpreter:
@@ -63,7 +58,7 @@ class Interpreter:
             branches = [self.run(branch, operands[1:]) for branch in params["branches"]]
             cases = zip(*branches, strict=True)
             return [self._map("select_n", [operands[0], *case], {}) for case in cases]
-        if any(_type(var).size > MAX_ELEMENTS for var in eqn.outvars):
+        if any(type_of(var).size > MAX_ELEMENTS for var in eqn.outvars):
             raise NoRuleError(f"an array of more than {MAX_ELEMENTS} elements")
         if name in _MOVES:
             return [_move(eqn, operands)]
@@ -74,7 +69,7 @@ class Interpreter:
         if name.startswith("reduce_") and (rule := _REDUCTIONS.get(name.removeprefix("reduce_"))):
             axes = params["axes"]
             rows = np.moveaxis(operands[0], axes, range(len(axes)))
-            rows = rows.reshape(-1, *_type(eqn.outvars[0]).shape)
+            rows = rows.reshape(-1, *type_of(eqn.outvars[0]).shape)
             if len(rows) and _is_real(eqn):
                 return [reduce(lambda a, b: self._map(rule, [a, b], {}), rows)]
         return _without_score(eqn, operands)
@@ -92,7 +87,7 @@ class Interpreter:
         return np.frompyfunc(apply, len(operands), 1)(*operands)
 
     def _convert(self, eqn: JaxprEqn, operand: np.ndarray) -> list[np.ndarray] | None:
-        old, new = _type(eqn.invars[0]).dtype, _type(eqn.outvars[0]).dtype
+        old, new = type_of(eqn.invars[0]).dtype, type_of(eqn.outvars[0]).dtype
         if new == np.bool_:
             return [self._map("ne", [operand, _jets(0.0)], {})]
         if new in (np.float32, np.float64) or np.can_cast(old, new):
@@ -109,7 +104,7 @@ def _in_int32(jet: Jet) -> Jet:
 
 def _is_real(eqn: JaxprEqn) -> bool:
     """Whether the equation means what it does on real numbers; integers divide and wrap."""
-    dtype, name = _type(eqn.outvars[0]).dtype, eqn.primitive.name.removeprefix("reduce_")
+    dtype, name = type_of(eqn.outvars[0]).dtype, eqn.primitive.name.removeprefix("reduce_")
     if dtype in (np.float32, np.float64):
         return True
     if dtype == np.bool_:
@@ -122,7 +117,7 @@ def _move(eqn: JaxprEqn, operands: list[np.ndarray]) -> np.ndarray:
     """Rearrange jets by letting the primitive rearrange their indices."""
     jets = np.concatenate([operand.ravel() for operand in operands])
     if len(jets) == 1:
-        return np.full(_type(eqn.outvars[0]).shape, jets[0], object)
+        return np.full(type_of(eqn.outvars[0]).shape, jets[0], object)
     starts = np.cumsum([0, *(operand.size for operand in operands)])
     indices = [at + np.arange(x.size).reshape(x.shape) for at, x in zip(starts, operands)]  # noqa: B905
     return jets[np.asarray(eqn.primitive.bind(*indices, **eqn.params))]
@@ -132,7 +127,7 @@ def _without_score(eqn: JaxprEqn, operands: list[np.ndarray]) -> list[np.ndarray
     """Any primitive may act on constants and exact labels, as in weights[label]: JAX runs it."""
     jets = [jet for operand in operands for jet in operand.flat]
     exact = all(jet.slope is ZERO and np.all(jet.value.lo == jet.value.hi) for jet in jets)
-    numeric = all(jnp.issubdtype(_type(var).dtype, jnp.number) for var in eqn.outvars)
+    numeric = all(jnp.issubdtype(type_of(var).dtype, jnp.number) for var in eqn.outvars)
     if not exact or not numeric or eqn.effects:
         raise NoRuleError(f"the primitive '{eqn.primitive.name}'")
     columns = np.broadcast_arrays(np.zeros(1), *(jet.value.lo for jet in jets))
@@ -142,7 +137,7 @@ def _without_score(eqn: JaxprEqn, operands: list[np.ndarray]) -> list[np.ndarray
     def bind(case: int) -> list[jax.Array]:
         pairs = zip(parts, eqn.invars, strict=True)
         values = [
-            part[case].reshape(_type(var).shape).astype(_type(var).dtype) for part, var in pairs
+            part[case].reshape(type_of(var).shape).astype(type_of(var).dtype) for part, var in pairs
         ]
         return jax.tree.leaves(eqn.primitive.bind(*values, **eqn.params))
 

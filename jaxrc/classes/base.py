@@ -85,6 +85,10 @@ class Solver(abc.ABC):
         """Closed forms that are at least E[suprema], by name."""
         return {}
 
+    def weighted(self, factors: Annotated[Array, "rows"]) -> "Solver":
+        """The solver with these factors, of size about 1, on the examples' signs."""
+        return Weighted(self, jnp.asarray(factors))
+
     def leap(self, factors: Array | None) -> Scalar:
         """About how far one sign can move a supremum, for the error bar to allow for rare draws.
 

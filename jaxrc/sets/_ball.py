@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxrc._core.checks import nonnegative, number
@@ -13,6 +14,7 @@ from jaxrc._core.numerics import norm
 from jaxrc._core.pytree import pytree, settle, static
 from jaxrc._core.types import Scalar
 from jaxrc.sets._base import Set, by_peak
+from jaxrc.sets._norms import Norms
 from jaxrc.sets._simplex import Simplex
 
 
@@ -76,6 +78,14 @@ class Ball(Set):
         if self.dual <= 2:
             return {"jensen": self.support(spread)}
         return {"khintchine": math.sqrt(self.dual - 1) * self.support(spread)}
+
+    def norms(self, shape: tuple[int, ...], index: np.ndarray) -> Norms:
+        units, inputs = index.shape
+        more, sums = max(0.0, 1 / 2 - 1 / self.norm), inputs ** (1 - 1 / self.norm)
+        lengths = (inputs**more, math.inf, (units * inputs) ** more)
+        return (
+            Norms(1, *lengths, sums, sums * units**more).completed(units, inputs).times(self.radius)
+        )
 
     @property
     def symmetric(self) -> bool:

@@ -2,13 +2,17 @@
 
 import abc
 import dataclasses
+import math
 from collections.abc import Callable
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxrc._core.errors import InputError
+from jaxrc._core.errors import InputError, NoProofError
 from jaxrc._core.types import Array, Index, Scalar
+from jaxrc.sets._norms import Norms
 
 
 def by_peak(z: jax.Array) -> jax.Array:
@@ -86,10 +90,26 @@ class Set(abc.ABC):
         """
         return {}
 
+    def norms(self, shape: tuple[int, ...], index: Annotated[np.ndarray, "units inputs"]) -> Norms:
+        """Bounds on the matrices `w.ravel()[index]` for w of this shape; no entry is used twice.
+
+        They bound a network. By default they come from the support along each axis.
+        """
+        size = math.prod(shape)
+
+        def reach(entry: jax.Array) -> jax.Array:
+            z = jax.nn.one_hot(entry, size).reshape(shape)
+            return jnp.maximum(self.support(z), self.support_of_negative(z))
+
+        if size > 2**16:
+            raise NoProofError(f"a {type(self).__name__} this large needs a `norms` method")
+        found = jax.lax.map(reach, index.ravel(), batch_size=64).reshape(index.shape)
+        return Norms.of(jnp.abs(found))  # each norm grows with the magnitudes of the entries
+
     def check_shape(self, shape: tuple[int, ...]) -> None:  # noqa: B027
         """Refuse weights of a shape that the set does not describe."""
 
-    def with_radius(self, radius: float) -> "Set":
+    def with_radius(self, radius: Scalar) -> "Set":
         """The same set with another radius. By default that is its field `radius`."""
         if not (hasattr(self, "radius") and dataclasses.is_dataclass(self)):
             raise InputError(f"{type(self).__name__} has no radius to sweep")

@@ -1,10 +1,12 @@
 """Balls of matrices."""
 
+import itertools
 import math
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxrc._core.checks import count, nonnegative
@@ -14,6 +16,7 @@ from jaxrc._core.pytree import pytree, settle, static
 from jaxrc._core.types import PyTree, Scalar
 from jaxrc.sets._ball import Ball
 from jaxrc.sets._base import Set, by_peak
+from jaxrc.sets._norms import Norms
 
 
 @pytree
@@ -54,6 +57,16 @@ class SpectralBall(Set):
 
     def bounds(self, spread: jax.Array, symmetrized: bool) -> dict[str, Scalar]:
         return {"jensen": self.radius * min(_matrix(spread).shape) ** 0.5 * norm(spread, 2)}
+
+    def norms(self, shape: tuple[int, ...], index: np.ndarray) -> Norms:
+        columns = shape[-1] if shape else 1
+        rank = min(columns, math.prod(shape) // columns)
+        for across, down in itertools.permutations(np.divmod(index, columns)):
+            if (across == across[:, :1]).all() and (
+                down == down[:1]
+            ).all():  # a part of W, or of Wᵀ
+                return Norms(operator=self.radius)
+        return Norms(entry=self.radius, frobenius=self.radius * rank**0.5)
 
     @property
     def symmetric(self) -> bool:
@@ -102,6 +115,20 @@ class RowBall(Set):
         rows = jnp.moveaxis(spread, self.axis, -1).reshape(-1, spread.shape[self.axis])
         found = jax.vmap(lambda row: Ball(self.radius, self.norm).bounds(row, True))(rows)
         return {name: jnp.sum(each) for name, each in found.items()}
+
+    def norms(self, shape: tuple[int, ...], index: np.ndarray) -> Norms:
+        after = math.prod(shape[self.axis % len(shape) + 1 :])
+        rows = index // (after * shape[self.axis]) * after + index % after
+        # A unit that draws on k of the rows has k^(1/p) times the radius. So has the whole matrix.
+        mixed = 1 + int((np.diff(np.sort(rows, 1), axis=1) != 0).sum(1).max())
+        each, whole = (
+            Ball(self.radius * count ** (1 / self.norm), self.norm).norms(shape, part)
+            for count, part in (
+                (mixed, index[:1]),
+                (np.count_nonzero(np.bincount(rows.ravel())), index),
+            )
+        )
+        return whole._replace(entry=self.radius, row=each.row, row_l1=each.row_l1)
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         if not -len(shape) <= self.axis < len(shape):

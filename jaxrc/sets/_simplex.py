@@ -5,11 +5,13 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrc._core.checks import nonnegative
 from jaxrc._core.pytree import pytree, settle
 from jaxrc._core.types import Scalar
 from jaxrc.sets._base import Set
+from jaxrc.sets._norms import Norms
 
 
 @pytree
@@ -45,6 +47,9 @@ class Simplex(Set):
     def bounds(self, spread: jax.Array, symmetrized: bool) -> dict[str, Scalar]:
         corners = spread.size * (2 if symmetrized else 1)
         return {"massart": math.sqrt(2 * math.log(corners)) * self.support(spread)}
+
+    def norms(self, shape: tuple[int, ...], index: np.ndarray) -> Norms:
+        return Norms(rows_l1=self.radius)
 
     @property
     def fixed_sum(self) -> bool:

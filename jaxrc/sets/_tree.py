@@ -5,6 +5,7 @@ A constraint is a set, which holds all the leaves below it as one vector; `PerLe
 """
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -100,6 +101,14 @@ class Layout:
     def of_changes(self) -> "Layout":
         """The layout for gradients and updates, which no centre shifts."""
         return dataclasses.replace(self, origins={})
+
+    def names(self, params: PyTree) -> tuple[tuple[tuple[int, str], ...], ...]:
+        """For each array of a point, its leaves' paths, each after the place where that starts."""
+        leaves, found = _leaves(params), []
+        for group in self.groups:
+            starts = itertools.accumulate((leaves[index].value.size for index in group), initial=0)
+            found.append(tuple(zip(starts, (leaves[index].path for index in group), strict=False)))
+        return tuple(found)
 
     def gather(self, params: PyTree) -> tuple[jax.Array, ...]:
         """The point that holds the free leaves of `params`."""

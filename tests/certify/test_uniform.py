@@ -127,7 +127,9 @@ def test_retuning_the_device_changes_no_certificate():
     assert again.gap == pytest.approx(found.gap, rel=1e-6)
 
 
-BLACK_BOX = jaxrc.Parametric(lambda w, x: x @ w, lambda key: jnp.zeros(3), jaxrc.sets.Ball())
+BLACK_BOX = jaxrc.Parametric(
+    lambda w, x: x @ jnp.sort(w), lambda key: jnp.zeros(3), jaxrc.sets.Ball()
+)
 
 
 @pytest.mark.parametrize(
@@ -135,8 +137,8 @@ BLACK_BOX = jaxrc.Parametric(lambda w, x: x @ w, lambda key: jnp.zeros(3), jaxrc
     [
         (Linear(), {}, "needs a bounded loss"),
         (jaxrc.symmetrize(jaxrc.MLP()), {}, "needs a bounded loss"),
-        (compose(losses.ramp(), BLACK_BOX), {}, '"lower"'),
-        (jaxrc.contract(losses.ramp(), BLACK_BOX), {}, '"heuristic"'),
+        (compose(losses.ramp(), BLACK_BOX), {}, "primitive 'sort'"),
+        (jaxrc.contract(losses.ramp(), BLACK_BOX), {}, "primitive 'sort'"),
         (compose(jaxrc.Loss(jax.scipy.special.i0e, 1.0), Linear()), {}, '"heuristic"'),
         (compose(losses.hinge(), Linear()), {}, "outside the loss range"),
         (compose(losses.ramp(), Linear(outputs=2)), {}, "2 losses"),

@@ -10,9 +10,9 @@ from jaxrc._engine.bind import bind
 X = np.random.default_rng(0).standard_normal((6, 2), np.float32)
 
 
-def test_a_black_box_has_no_upper_side_and_says_why():
+def test_a_model_without_a_rule_has_no_upper_side_and_says_why():
     box = jaxrc.Parametric(
-        lambda w, x: x[:, 0] * w,
+        lambda w, x: (x[:, 0] * w) * (x[:, 0] + 0 * w),
         lambda key: jnp.zeros(()),
         jaxrc.sets.Box(0, 1),
         jaxrc.Ascent(4, 1),
@@ -20,7 +20,7 @@ def test_a_black_box_has_no_upper_side_and_says_why():
     found = jaxrc.bracket(jaxrc.symmetrize(box), np.ones((10, 1), np.float32), key=0)
     assert found.lower.value == pytest.approx(math.comb(10, 5) / 2**10)
     assert (found.upper.value, found.upper.kind) == (math.inf, "upper")
-    assert "black box" in found.upper.notes[0]
+    assert "no rule bounds the primitive 'mul'" in found.upper.notes[0]
 
 
 def test_the_least_of_the_network_bounds_is_taken():

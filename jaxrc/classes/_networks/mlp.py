@@ -15,19 +15,29 @@ from jaxrc._core.checks import count, nonnegative, one_of
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Words
 from jaxrc._core.pytree import pytree, settle, static
+from jaxrc._core.recording import record
 from jaxrc._core.tracing import is_traced
 from jaxrc._core.types import Array, PyTree, Scalar
 from jaxrc._data.resident import load
 from jaxrc._data.sample import Sample
+from jaxrc._data.scaling import check_finite
 from jaxrc._signs import Signs
-from jaxrc.classes._networks.mlp_bound import NetworkBound, score_range
-from jaxrc.classes._networks.network import ACTIVATIONS, NORMS, Layers, network
+from jaxrc.classes._networks.bound import Network
+from jaxrc.classes._networks.network import ACTIVATIONS, NORMS, Layers, forward, network
+from jaxrc.classes._networks.peeling import Described, Peeling
 from jaxrc.classes._search.solver import ascent_problem, check_ascent, settings_of
-from jaxrc.classes.base import FunctionClass, Modelled, Problem, Solver, Suprema, Wrapper
+from jaxrc.classes.base import (
+    Modelled,
+    Problem,
+    ScoreRange,
+    Solver,
+    Suprema,
+    Wrapper,
+)
 
 
 @pytree
-class MLP(FunctionClass):
+class MLP(Network):
     """{x ↦ W_D φ(… φ(W_1 x + b_1) …) + b_D : ‖W_l‖ ≤ radius_l, ‖b_l‖ ≤ bias_l}.
 
     Estimates are by ascent, and so "lower"; `jaxrc.bracket` adds a proved upper bound.
@@ -46,7 +56,7 @@ class MLP(FunctionClass):
 
     layers: Layers
     ascent: Ascent = static()
-    needs_loss = symmetric = True
+    symmetric = True
 
     def __init__(
         self,
@@ -80,14 +90,37 @@ class MLP(FunctionClass):
 
         problem, path = climb(self.layers), self.layers.shortcut()
         solver = problem.solver if path is None else _Better(problem.solver, climb(path).solver)
-        scores = functools.partial(score_range, self.layers, table, unit)
+
+        def scores() -> ScoreRange:
+            return Peeling(self.describe(sample), sample.traced).scores
+
         return dataclasses.replace(problem, solver=solver, scores=scores)
 
     def model(self, sample: Sample) -> Modelled:
         return Modelled(*network(self.layers, *load(sample.table)), self.ascent)
 
-    def upper(self) -> FunctionClass:
-        return NetworkBound(self)
+    def describe(self, sample: Sample) -> Described:
+        layers, parts = self.layers, self.layers.parts(sample.columns)
+        activations = [ACTIVATIONS[layers.activation]] * (len(parts) - 1)
+
+        def one(arrays: list[list[jax.Array]], row: jax.Array) -> jax.Array:
+            pairs = [(weights, bias[0] if bias else None) for weights, *bias in arrays]
+            return forward(pairs, row[:, None], activations)[:, 0]
+
+        like = functools.partial(jax.ShapeDtypeStruct, dtype=np.float32)
+        shapes = [[like(shape) for _, shape in layer] for layer in parts]
+        sets, names = zip(
+            *(
+                (each.with_radius(radius), ((0, f"layer {number + 1}"),))
+                for number, (layer, radii) in enumerate(zip(parts, layers.budgets(), strict=True))
+                for (each, _), radius in zip(layer, radii, strict=False)
+            ),
+            strict=True,
+        )
+        x = sample.table
+        return Described(
+            record(one, shapes, like(x.shape[1:]), slopes=False), sets, names, x, check_finite(x)
+        )
 
     def witness(self, sample: Sample) -> list[str | Array]:
         layers = self.layers

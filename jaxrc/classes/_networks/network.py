@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
@@ -14,16 +16,43 @@ from jaxrc._core.errors import InputError
 from jaxrc._core.numerics import common_unit, matmul
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.tracing import arrays_for, is_traced, known
-from jaxrc._core.types import Index, PyTree, Scalar
+from jaxrc._core.types import Array, Index, PyTree, Scalar
 from jaxrc._data.matrix import Matrix
 from jaxrc._data.resident import DeviceMatrix
 from jaxrc.classes._exact.linear import LinearSolver
+from jaxrc.classes._networks.activation import prove
 from jaxrc.sets import Ball, RowBall, Set, SpectralBall
 
 NORMS = ("frobenius", "spectral", "row_l1")
-ACTIVATIONS = ("relu", "tanh")
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {"relu": jax.nn.relu, "tanh": jnp.tanh}
+"""Each is positively homogeneous, or else bounded by 1 with slope 1 at 0."""
 MAX_WEIGHTS, MAX_LAYERS = 2**27, 256
 _GAINS = (2.0**-30, 2.0**30)  # below, tanh is linear to rounding; above, a step
+
+
+def forward(
+    layers: Iterable[tuple[Array, Array | None]],
+    values: Annotated[Array, "inputs rows"],
+    activations: Iterable[Callable[[jax.Array], jax.Array]],
+) -> Annotated[jax.Array, "units rows"]:
+    """What a perceptron computes. Ascent, the bound and fitted models all go through here.
+
+    Args:
+        layers: Weights of shape (units, inputs), each with its bias or None.
+        activations: One for each layer, or for each but the last.
+    """
+    for (weights, bias), activation in itertools.zip_longest(layers, activations):
+        values = (
+            matmul(weights, values) if bias is None else matmul(weights, values) + bias[:, None]
+        )
+        values = values if activation is None else activation(values)
+    return jnp.asarray(values)
+
+
+@functools.cache
+def is_homogeneous(activation: str) -> bool:
+    """Whether a positive factor passes through it."""
+    return prove(ACTIVATIONS[activation]).homogeneous
 
 
 @pytree
@@ -52,6 +81,19 @@ class Layers:
             return Ball(1.0, 1) if units == 1 else RowBall(1.0, 1)
         return SpectralBall() if self.norm == "spectral" and units > 1 else Ball()
 
+    def parts(self, columns: int) -> list[list[tuple[Set, tuple[int, ...]]]]:
+        """For each layer, the unit set and the shape of its weights, and of any bias."""
+        shapes = list(zip(self.widths, (columns, *self.widths), strict=False))
+        if (size := sum(map(math.prod, shapes))) > MAX_WEIGHTS:
+            raise InputError(
+                f"a network is limited to {MAX_WEIGHTS:,} weights, and this has {size:,}"
+            )
+        bias = Ball(1.0, math.inf if self.rowwise else 2)
+        return [
+            [(self.weights(shape[0]), shape), (bias, shape[:1])][: 1 if budget is None else 2]
+            for shape, budget in zip(shapes, self.biases, strict=True)
+        ]
+
     def linear(self, table: Matrix) -> LinearSolver:
         """The solver for one layer of this kind, of radius 1."""
         outputs = self.widths[-1]
@@ -71,7 +113,9 @@ class Layers:
         least = 1 if len(self.widths) == 2 else 4
         if self.rowwise:
             width = min(width, max(least, outputs))
-        elif self.norm == "frobenius" and self.activation == "relu" and self.biases[-2] is None:
+        elif (
+            self.norm == "frobenius" and is_homogeneous(self.activation) and self.biases[-2] is None
+        ):
             width = min(width, least)
         return dataclasses.replace(self, widths=(*self.widths[:-2], width, outputs))
 
@@ -81,24 +125,24 @@ class Layers:
         They are often its best part, and far easier to search. With spectral budgets or biases
         they are not, and the answer is None.
         """
-        plain = self.activation == "relu" and all(bias is None for bias in self.biases)
+        plain = is_homogeneous(self.activation) and all(bias is None for bias in self.biases)
         if len(self.widths) == 2 or self.norm == "spectral" or not plain:
             return None
         first, *rest = (radius for radius, _ in self.budgets())
         if not is_traced(rest) and math.isinf(math.prod(rest)):
             return None
         widths = (min(self.widths[:-1]), self.widths[-1])
-        return Layers((first, math.prod(rest)), (None, None), widths, self.norm, "relu")
+        return Layers((first, math.prod(rest)), (None, None), widths, self.norm, self.activation)
 
 
 @pytree
-class Network(Model):
+class Perceptron(Model):
     """A perceptron whose layers are rescaled to give values of size about 1.
 
     Attributes:
         mixes: For each layer, the factors on its weights' part and its bias's part; or None for
             the second, where it has no bias.
-        gains: For each tanh layer, the true size of its input.
+        gains: For each hidden layer, the true size of its input, unless that does not matter.
         head: The sets of the output layer, where `total` solves for it; else empty.
     """
 
@@ -108,6 +152,7 @@ class Network(Model):
     mixes: tuple[tuple[Scalar, Scalar | None], ...]
     gains: tuple[Scalar, ...]
     head: tuple[Set, ...]
+    activation: str = static()
     outputs: int = static()
     needs: Effort = static()
 
@@ -149,41 +194,36 @@ class Network(Model):
 
     def _forward(self, point: Point) -> jax.Array:
         """The values of the last layer that `point` holds, of shape (units, rows)."""
-        values, parts = self.x.T, iter(point)
-        for layer, (slope, shift) in enumerate(self.mixes[:-1] if self.head else self.mixes):
-            values = matmul(slope * next(parts), values)
-            values = values if shift is None else values + shift * next(parts)[:, None]
-            if layer == len(self.mixes) - 1:
-                break
-            if self.gains:
-                gain = self.gains[layer]
-                values = jnp.tanh(gain * values) / jnp.minimum(gain, 1)
-            else:
-                values = jax.nn.relu(values)
-        return values
+        parts, phi = iter(point), ACTIVATIONS[self.activation]
+        layers = [
+            (slope * next(parts), None if shift is None else shift * next(parts))
+            for slope, shift in (self.mixes[:-1] if self.head else self.mixes)
+        ]
+
+        def scaled(gain: Scalar) -> Callable[[jax.Array], jax.Array]:
+            return lambda z: phi(gain * z) / jnp.minimum(gain, 1)
+
+        return forward(
+            layers, self.x.T, list(map(scaled, self.gains)) or [phi] * (len(self.mixes) - 1)
+        )
 
 
 def network(
     layers: Layers, table: DeviceMatrix, unit: Scalar, solve_head: bool = False
-) -> tuple[Network, Scalar]:
+) -> tuple[Perceptron, Scalar]:
     """The model for `layers` on a table in `unit`s, and the unit of its scores."""
-    shapes = list(zip(layers.widths, (table.shape[1], *layers.widths), strict=False))
-    if (size := sum(map(math.prod, shapes))) > MAX_WEIGHTS:
-        raise InputError(f"a network is limited to {MAX_WEIGHTS:,} weights, and this has {size:,}")
-    if len(shapes) > MAX_LAYERS:  # each is compiled by itself
-        raise InputError(f"ascent is limited to {MAX_LAYERS} layers, and this has {len(shapes):,}")
+    parts = layers.parts(table.shape[1])
+    if len(parts) > MAX_LAYERS:  # each is compiled by itself
+        raise InputError(f"ascent is limited to {MAX_LAYERS} layers, and this has {len(parts):,}")
+    effort = layers.effort(sum(math.prod(layer[0][1]) for layer in parts))
     xp = arrays_for(layers, unit)
     mixes, gains = [], []
-    parts: list[list[tuple[Set, tuple[int, ...]]]] = []
-    for shape, bias, (radius, shift) in zip(shapes, layers.biases, layers.budgets(), strict=True):
+    for bias, (radius, shift) in zip(layers.biases, layers.budgets(), strict=True):
         unit, slope, shift = common_unit(radius * unit, shift)
         if not is_traced(unit) and math.isinf(unit):
             raise InputError("the network's values overflow float64: rescale the data or the radii")
         mixes.append((slope, None if bias is None else shift))
-        parts.append([(layers.weights(shape[0]), shape)])
-        if bias is not None:
-            parts[-1].append((Ball(1.0, math.inf if layers.rowwise else 2), shape[:1]))
-        if layers.activation == "tanh" and len(parts) < len(shapes):
+        if len(mixes) < len(parts) and not is_homogeneous(layers.activation):
             gains.append(xp.clip(unit, *_GAINS))
             unit = known(xp.minimum(unit, 1.0))
     head = tuple(each for each, _ in parts.pop()) if solve_head else ()
@@ -191,6 +231,6 @@ def network(
     anchor = tuple(jnp.zeros(shape, table.dtype) for shape in sizes)
     cast = functools.partial(jax.tree.map, lambda v: jnp.asarray(v, table.dtype))
     factors = cast(tuple(mixes)), cast(tuple(gains))
-    return Network(
-        table.dense(), sets, anchor, *factors, head, layers.widths[-1], layers.effort(size)
+    return Perceptron(
+        table.dense(), sets, anchor, *factors, head, layers.activation, layers.widths[-1], effort
     ), unit

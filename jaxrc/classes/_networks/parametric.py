@@ -14,7 +14,7 @@ from jax.extend.core import Jaxpr
 from jaxrc._ascent import Ascent, Effort, Model, Point, as_products, reflect
 from jaxrc._core.compiling import KEPT, compiled
 from jaxrc._core.device import profile
-from jaxrc._core.errors import InputError, NoProofError
+from jaxrc._core.errors import InputError
 from jaxrc._core.jaxprs import equations, rewritten
 from jaxrc._core.keys import probes
 from jaxrc._core.numerics import ceil_div
@@ -26,6 +26,8 @@ from jaxrc._data.resident import load
 from jaxrc._data.sample import Sample
 from jaxrc._data.scaling import check_finite, working_dtype
 from jaxrc.classes._exact.linear import LinearSolver
+from jaxrc.classes._networks.bound import Network
+from jaxrc.classes._networks.peeling import Described
 from jaxrc.classes._search.models import rescaled
 from jaxrc.classes._search.solver import (
     ascent_problem,
@@ -35,7 +37,7 @@ from jaxrc.classes._search.solver import (
     normalised,
     settings_of,
 )
-from jaxrc.classes.base import FunctionClass, Modelled, Problem
+from jaxrc.classes.base import Modelled, Problem
 from jaxrc.sets import Ball, Layout, Set
 from jaxrc.sets._tree import with_radius
 
@@ -49,7 +51,7 @@ _MIXES_ROWS = (
 
 
 @pytree
-class Parametric(FunctionClass):
+class Parametric(Network):
     """{x ↦ apply(params, x) : params meets `constraint`}, by ascent, so estimates are "lower".
 
     Args:
@@ -67,7 +69,6 @@ class Parametric(FunctionClass):
     init: Callable[[jax.Array], PyTree] = static()
     constraint: PyTree
     ascent: Ascent = static(default=Ascent())
-    needs_loss = True
 
     def __init__(
         self,
@@ -118,11 +119,16 @@ class Parametric(FunctionClass):
             valid = valid + sum(jnp.sum(0 * scale) for scale in scales)
         return Modelled(box, unit * valid, self.ascent)
 
-    def upper(self) -> FunctionClass:
-        raise NoProofError(
-            "no upper bound is proved for a black box: ascent only finds feasible points. "
-            "jaxrc.MLP, Linear and Kernel have one"
-        )
+    def describe(self, sample: Sample) -> Described:
+        params, (box, unit, _) = self.init(jax.random.key(0)), self.model(sample)
+        assert isinstance(box, _BlackBox)
+        layout = Layout.of(self.constraint, params)
+        return Described(box.one, layout.sets, layout.names(params), box.x, 1 + 0 * unit)
+
+    @property
+    def built_around(self) -> str | None:
+        centred = Layout.of(self.constraint, self.init(jax.random.key(0))).origins
+        return "the centre of sets.Around" if centred else None
 
     def witness(self, sample: Sample) -> list[str | Array]:
         params = self.init(jax.random.key(0))

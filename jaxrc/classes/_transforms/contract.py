@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrc._core.checks import interval
-from jaxrc._core.errors import NoProofError
+from jaxrc._core.errors import InputError, NoProofError
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.results import FROM_ABOVE
 from jaxrc._core.tracing import divisor, is_traced, known, require
@@ -24,7 +24,6 @@ from jaxrc.classes.base import (
     Problem,
     ScoreRange,
     Transform,
-    Weighted,
     prepare,
 )
 from jaxrc.losses import Loss, as_loss
@@ -66,10 +65,18 @@ class Contracted(Transform):
 
     def bind(self, sample: Sample) -> Problem:
         try:
-            inner = self.inner.upper()
+            upper = self.inner.upper()
         except NoProofError:
-            inner = self.inner
-        problem = prepare(inner, sample)
+            upper = self.inner
+        if upper is self.inner:
+            return self._contracted(prepare(upper, sample), sample)
+        try:
+            return self._contracted(prepare(upper, sample), sample)
+        except InputError as error:  # the class itself may do, and raises again for a bad input
+            found = self._contracted(prepare(self.inner, sample), sample)
+            return dataclasses.replace(found, notes=(*found.notes, f"nothing is proved: {error}"))
+
+    def _contracted(self, problem: Problem, sample: Sample) -> Problem:
         scores, within = self._scores(problem)
         classes = problem.values_each if self.loss.is_vector else None
         loss = self.loss.after(earlier) if (earlier := self.inner.last_loss) else self.loss
@@ -80,7 +87,7 @@ class Contracted(Transform):
         proved = found.evidence == "proved" and scores.evidence != "sampled"
         return dataclasses.replace(
             problem,
-            solver=Weighted(problem.solver, jnp.asarray(factors)),
+            solver=problem.solver.weighted(factors),
             unit=problem.unit * largest * (2**0.5 if classes else 1),
             scores=lambda: ScoreRange(found.lo, found.hi, "proved" if proved else "sampled"),
             kind="upper" if proved and problem.kind in FROM_ABOVE else "heuristic",
@@ -133,6 +140,10 @@ class Contracted(Transform):
             constants += ", and checked against sampled secants"
         notes = [f"the range of the scores is {scores.evidence}", constants]
         return notes + ["the constants multiply a lower estimate"] * (problem.kind == "lower")
+
+    def upper(self) -> FunctionClass:
+        upper = self.inner.upper()
+        return self if upper is self.inner else dataclasses.replace(self, inner=upper)
 
     def lower(self) -> FunctionClass:
         return compose(self.loss, self.inner)

@@ -131,5 +131,8 @@ class _Widened(Wrapper):
         found = self.inner.bounds(factors)
         return {name: self.share * value + self._margin(factors) for name, value in found.items()}
 
+    def weighted(self, factors: Array) -> Solver:
+        return _Widened(self.inner.weighted(factors), self.share, self.reach * jnp.abs(factors))
+
     def _margin(self, factors: Array | None) -> jax.Array:
         return norm(self.reach if factors is None else self.reach * factors, 2)

@@ -1,5 +1,4 @@
 import dataclasses
-import itertools
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +8,8 @@ import pytest
 import jaxrc
 from jaxrc._engine.bind import bind
 from jaxrc._engine.job import Job
-from jaxrc.classes._networks import mlp_bound
 from jaxrc.sets import Ball, PerLeaf
-from tests.oracles import all_signs, digits
+from tests.oracles import digits
 
 RNG = np.random.default_rng(0)
 PLANE = RNG.normal(size=(60, 2)) * [1, 2] + [0.5, 0]
@@ -90,44 +88,6 @@ def test_by_enumeration_the_upper_bound_is_above_ascent(cls):
     assert (found.lower.kind, found.upper.kind) == ("lower", "upper")
     assert found.lower.signs == found.upper.signs == "exhaustive"
     assert found.lower.value < found.upper.value < 2.5 * found.lower.value
-
-
-def random_networks(cls, x, count):
-    """The scores, of shape (count, rows, outputs), of networks that use up their budgets."""
-    layers, rng, values = cls.layers, np.random.default_rng(0), x
-    order = {"frobenius": "fro", "spectral": 2, "row_l1": np.inf}[layers.norm]
-    for width, (radius, bias) in zip(layers.widths, layers.budgets(), strict=True):
-        w, b = (rng.standard_cauchy((count, width, size)) for size in (values.shape[-1], 1))
-        w, b = (v / np.linalg.norm(v, order, (1, 2), keepdims=True) for v in (w, b))
-        scores = radius * values @ w.mT + bias * b.mT
-        values = np.tanh(scores) if layers.activation == "tanh" else np.maximum(scores, 0)
-    return scores
-
-
-@pytest.mark.parametrize(
-    ("norm", "activation", "bias", "outputs"),
-    list(
-        itertools.product(["frobenius", "spectral", "row_l1"], ["relu", "tanh"], [0, 0.4], [1, 2])
-    ),
-)
-def test_every_order_of_the_bound_and_the_range_hold_for_random_networks(
-    norm, activation, bias, outputs
-):
-    x, cls = PLANE[:4] / 4, jaxrc.MLP((2, 2), (1, 0.5, 2), norm, activation, bias, outputs=outputs)
-    scores = random_networks(cls, x, 4000)
-    signs = all_signs(4 * outputs)
-    seen = (signs @ scores.reshape(4000, -1).T).max(1).mean()
-    lengths = np.linalg.norm(signs[:, -4:] @ x, np.inf if norm == "row_l1" else 2, axis=1)
-    for p in (1, 2, 4) if mlp_bound._has_first_order(cls.layers) else (2, 4):
-        a, b = mlp_bound._peel(cls.layers, 2, 1.0, p)
-        moments = [np.mean(np.abs(z) ** p) ** (1 / p) for z in (lengths, signs[:, -4:].sum(1))]
-        assert seen <= (a * moments[0] + b * moments[1]) * (outputs if p == 1 else 1)
-    lo, hi, evidence = bind(cls, np.float32(x), None, key=0, single=True).problem.scores()
-    reach = np.abs(scores).max((0, 2))
-    assert evidence == "proved"
-    assert (lo == -hi).all()
-    assert (reach <= hi).all()
-    assert (reach > 0.6 * hi).all()
 
 
 def test_digits_bracket_and_control_variate():

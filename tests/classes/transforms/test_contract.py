@@ -104,7 +104,9 @@ def test_vector_contraction_bounds_a_dense_subclass(loss):
     assert subclass < vector < found.value <= 2.0001 * vector
 
 
-BLACK_BOX = jaxrc.Parametric(lambda w, x: x @ w, lambda key: jnp.zeros(3), jaxrc.sets.Ball())
+BLACK_BOX = jaxrc.Parametric(
+    lambda w, x: x @ jnp.sort(w[None], 0)[0], lambda key: jnp.zeros(3), jaxrc.sets.Ball()
+)
 
 
 def test_whatever_is_unproved_is_heuristic():
