@@ -1,6 +1,7 @@
-"""Flax NNX: a complexity penalty in the loss, and a monitor beside it."""
+"""Flax NNX: the tangent penalty on a model with dropout, and each layer's part of it."""
 
 import jax
+import numpy as np
 import optax
 from flax import nnx
 from noisy_digits import test_x, test_y, x, y
@@ -8,34 +9,39 @@ from noisy_digits import test_x, test_y, x, y
 import jaxrc
 
 
-class Classifier(nnx.Module):
-    """Learned features under a linear head."""
-
-    def __init__(self, rngs: nnx.Rngs) -> None:
-        self.body = nnx.Sequential(nnx.Linear(64, 64, rngs=rngs), nnx.relu)
-        self.head = nnx.Linear(64, 10, rngs=rngs)
-
-
-def objective(model: Classifier, key: jax.Array) -> tuple[jax.Array, jaxrc.Estimate]:
-    """The penalised loss, and the complexity of the head."""
-    features = model.body(x)
-    fit = optax.softmax_cross_entropy_with_integer_labels(model.head(features), y).mean()
-    head = jaxrc.training.monitor(features, model.head.kernel[...], model.head.bias[...], key=key)
-    return fit + 0.5 * head.value, head
+def evaluate(model: nnx.Module, inputs: jax.Array) -> jax.Array:
+    """The scores without dropout. jaxrc passes a copy, so the caller's model stays as it is."""
+    model.eval()
+    return model(inputs)
 
 
 @nnx.jit
-def step(model: Classifier, optimizer: nnx.Optimizer, key: jax.Array) -> jaxrc.Estimate:
-    """One update."""
-    grads, head = nnx.grad(objective, has_aux=True)(model, key)
-    optimizer.update(model, grads)
-    return head
+def step(
+    model: nnx.Module, optimizer: nnx.Optimizer, inputs: jax.Array, labels: jax.Array, key: int
+) -> None:
+    """One update. The loss sees dropout, and the penalty does not."""
+
+    def objective(model: nnx.Module) -> jax.Array:
+        fit = optax.softmax_cross_entropy_with_integer_labels(model(inputs), labels).mean()
+        return fit + 0.04 * jaxrc.training.tangent_penalty(evaluate, model, inputs, key=key)
+
+    optimizer.update(model, nnx.grad(objective)(model))
 
 
-model = Classifier(nnx.Rngs(0))
+rngs, rng = nnx.Rngs(0), np.random.default_rng(0)
+model = nnx.Sequential(
+    nnx.Linear(64, 64, rngs=rngs),
+    nnx.relu,
+    nnx.Dropout(0.1, rngs=rngs),
+    nnx.Linear(64, 10, rngs=rngs),
+)
 optimizer = nnx.Optimizer(model, optax.adam(1e-2), wrt=nnx.Param)
-for key in jax.random.split(jax.random.key(0), 200):
-    head = step(model, optimizer, key)
+for number in range(300):
+    rows = rng.integers(len(x), size=128)
+    step(model, optimizer, x[rows], y[rows], number)
 
-error = (model.head(model.body(test_x)).argmax(1) != test_y).mean()
-print(f"test error {error:.1%}; complexity of the head {head}")
+found = jaxrc.training.tangent_monitor(evaluate, model, x, key=0)
+error = (evaluate(nnx.clone(model), test_x).argmax(1) != test_y).mean()
+print(f"test error {error:.1%}; complexity of the linearised model {found}")
+for path, part in found.details.items():
+    print(f"  {path:24}{part:.3f}")

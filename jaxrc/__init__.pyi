@@ -40,6 +40,7 @@ from .classes._exact.linear import Linear as Linear
 from .classes._exact.stumps import Stumps as Stumps
 from .classes._networks.mlp import MLP as MLP
 from .classes._networks.parametric import Parametric as Parametric
+from .classes._networks.tangent import Tangent as Tangent
 from .classes._search.learner import Learner as Learner
 from .classes._transforms.add import add as add
 from .classes._transforms.compose import compose as compose

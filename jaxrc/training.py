@@ -1,19 +1,108 @@
-"""For training loops: the complexity of a linear head, and a way to stay inside a class."""
+"""For training loops: the complexity of a model or its head, and a way to stay inside a class."""
+
+import dataclasses
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import optax
 
 from jaxrc._core.errors import InputError
-from jaxrc._core.keys import Key
+from jaxrc._core.keys import Key, key_words
 from jaxrc._core.numerics import norm
 from jaxrc._core.results import Estimate
+from jaxrc._core.tracing import divisor
 from jaxrc._core.types import Array, ArrayLike, PyTree, Scalar
+from jaxrc._engine.bind import make_sample
 from jaxrc._engine.estimate import estimate
 from jaxrc.classes._exact.linear import Linear
+from jaxrc.classes._networks.tangent import Tangent, scores_and_value
 from jaxrc.sets import Layout
 
-__all__ = ["keep_inside", "monitor", "penalty"]
+__all__ = [
+    "keep_inside",
+    "monitor",
+    "penalty",
+    "scores_and_penalty",
+    "tangent_monitor",
+    "tangent_penalty",
+]
+
+
+def scores_and_penalty(
+    apply: Callable[[PyTree, jax.Array], jax.Array],
+    params: PyTree,
+    x: ArrayLike,
+    *,
+    key: Key,
+    draws: int = 1,
+    mask: ArrayLike | None = None,
+    constraint: PyTree = None,
+) -> tuple[jax.Array, jax.Array]:
+    """`apply(params, x)`, and the complexity of `Tangent(apply, params, constraint)` on `x`.
+
+    By default that is Σ ‖w‖ · E‖Σ_i σ_i ∇_w apply(params, x_i)‖ / n over the arrays w of `params`,
+    and gradients reach them through both factors. It is a regulariser, and no certificate. A loss
+    of these scores shares a forward and a backward pass with it.
+
+    Args:
+        apply, params, constraint: As for `Tangent`. The model keeps its own dtypes and precision.
+        x: The batch.
+        key: Give each step a new one.
+        draws: One is enough to train with. Time and memory grow in proportion.
+        mask: True for the rows that count. The others get the scores of the first that does.
+
+    Example:
+        >>> w, x = jnp.ones(2), jnp.eye(2)
+        >>> scores, complexity = scores_and_penalty(lambda w, x: jnp.tanh(x @ w), w, x, key=0)
+        >>> loss = optax.l2_loss(scores).mean() + 0.04 * complexity
+    """
+
+    def both(cls: Tangent, x: ArrayLike, key: Key, mask: ArrayLike | None) -> PyTree:
+        return scores_and_value(cls, *make_sample(cls, x, None, key, mask), draws)
+
+    return _on_any_mesh(both, Tangent(apply, params, constraint), x, key, mask, like_x=True)
+
+
+def tangent_penalty(
+    apply: Callable[[PyTree, jax.Array], jax.Array],
+    params: PyTree,
+    x: ArrayLike,
+    *,
+    key: Key,
+    draws: int = 1,
+    mask: ArrayLike | None = None,
+    constraint: PyTree = None,
+) -> jax.Array:
+    """The penalty of `scores_and_penalty` alone, for a loss that runs the model in another way."""
+    options = {"key": key, "draws": draws, "mask": mask, "constraint": constraint}
+    return scores_and_penalty(apply, params, x, **options)[1]
+
+
+def tangent_monitor(
+    apply: Callable[[PyTree, jax.Array], jax.Array],
+    params: PyTree,
+    x: ArrayLike,
+    *,
+    key: Key,
+    draws: int = 32,
+    mask: ArrayLike | None = None,
+    constraint: PyTree = None,
+) -> Estimate:
+    """The estimate for `Tangent(apply, params, constraint)`, with each layer's part of it.
+
+    `details` maps the path of each array of `params` to its part, and the parts add up to `value`.
+    Arrays that share a set of `constraint` share a part. The arguments and, for the same key and
+    draws, the value are those of `tangent_penalty`.
+    """
+
+    def measure(cls: Tangent, x: ArrayLike, key: Key, mask: ArrayLike | None) -> Estimate:
+        return estimate(cls, x, key=key, draws=draws, signs="iid", mask=mask)
+
+    found = _on_any_mesh(measure, Tangent(apply, params, constraint).itemised(), x, key, mask)
+    total = divisor(sum(found.details.values()))
+    parts = {name: found.value * (part / total) for name, part in found.details.items()}
+    return dataclasses.replace(found, details=parts)
 
 
 def monitor(
@@ -37,6 +126,8 @@ def monitor(
         bias: The head's bias, if it has one.
         key, draws, mask: As for `estimate`.
     """
+    if callable(features):
+        raise InputError("for a whole model, use training.tangent_penalty or tangent_monitor")
     if jnp.shape(features)[-1] not in jnp.shape(weights):
         shapes = f"{jnp.shape(weights)} cannot act on features of shape {jnp.shape(features)}"
         raise InputError(f"weights of shape {shapes}")
@@ -75,6 +166,25 @@ def keep_inside(constraint: PyTree) -> optax.GradientTransformation:
         return optax.tree.sub(layout.scatter(nearest, params), params), state
 
     return optax.GradientTransformation(lambda params: optax.EmptyState(), update)
+
+
+def _on_any_mesh(
+    function: Callable[..., PyTree],
+    cls: Tangent,
+    x: ArrayLike,
+    key: Key,
+    mask: ArrayLike | None,
+    like_x: bool = False,
+) -> PyTree:
+    """Leave the sharding inside `function` to the compiler, even on a mesh with explicit axes.
+
+    The result is replicated, except that its first part has the rows of `x` if `like_x`.
+    """
+    if not (isinstance(x, jax.Array) and (sharding := jax.typeof(x).sharding).mesh.explicit_axes):
+        return function(cls, x, key, mask)
+    shared = sharding.update(spec=jax.P())
+    placed = (sharding.update(spec=jax.P(sharding.spec[0])), shared) if like_x else shared
+    return jax.sharding.auto_axes(function, out_sharding=placed)(cls, x, key_words(key), mask)
 
 
 def _length(values: Array) -> jax.Array:

@@ -3,7 +3,12 @@
 import itertools
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+
+from jaxrc._core.keys import key_words
+from jaxrc._signs import Plan
 
 ROOT = Path(__file__).parent.parent
 
@@ -52,3 +57,39 @@ def digits():
 
 def assert_covers(found, truth, sigmas=4.5):
     assert abs(found.value - truth) <= sigmas * found.stderr + 1e-9 * abs(truth), (found, truth)
+
+
+PARAMS = {
+    name: np.float32(normal(*shape, seed=seed))
+    for seed, (name, shape) in enumerate({"b": (4,), "v": (4, 2), "w": (3, 4)}.items())
+}
+
+
+def network(params, x):
+    return jnp.tanh(x @ params["w"] + params["b"][None]) @ params["v"]
+
+
+def jacobian(params, x):
+    """That of `network`, by hand. Each array has axes for the rows and the outputs first."""
+    (b, v, w), x = (np.float64(params[name]) for name in "bvw"), np.float64(x)
+    hidden = np.tanh(x @ w + b)
+    slopes = (1 - hidden**2)[:, None] * v.T
+    by_v = np.einsum("ih,kl->ikhl", hidden, np.eye(2))
+    return {"b": slopes, "v": by_v, "w": np.einsum("id,ikh->ikdh", x, slopes)}
+
+
+def tangent_parts(params, x, signs):
+    """Each array's part of the suprema of `Tangent(network, params)`."""
+    return {
+        name: np.linalg.norm(np.float64(params[name]))
+        * np.linalg.norm(np.tensordot(signs, part, 2).reshape(len(signs), -1), axis=1)
+        / len(x)
+        for name, part in jacobian(params, x).items()
+    }
+
+
+def drawn_parts(params, x, kept, draws):
+    """The means of `tangent_parts` on the `kept` rows, over the independent signs of key 7."""
+    signs = Plan("iid", len(x), 2).signs(key_words(7), 0, draws)
+    spelled = np.reshape(jax.jit(lambda signs: signs.spell())(signs), (draws, 2, -1)).swapaxes(1, 2)
+    return {name: p.mean() for name, p in tangent_parts(params, x[kept], spelled[:, kept]).items()}

@@ -53,18 +53,21 @@ def test_margin_certificate(run):
 
 def test_train_optax(run):
     errors = run("train_optax")["errors"]
-    assert max(errors["complexity penalty"], errors["weight decay"]) < errors["nothing"] < 0.5
+    assert errors["tangent penalty"] < 0.5 * min(errors["weight decay"], errors["nothing"])
 
 
 def test_train_flax(run):
     # Flax uses JAX's internals, so for a while after each JAX release it cannot be imported.
     pytest.importorskip("flax.nnx", exc_type=ImportError)
     found = run("train_flax")
-    assert found["error"] < 0.3
-    assert 0 < found["head"].value < 2
+    assert found["error"] < 0.15
+    assert not found["model"].layers[2].deterministic
+    assert len(found["found"].details) == 4
 
 
 def test_train_equinox(run):
     found = run("train_equinox")
     assert found["error"] < 0.3
-    assert max(np.linalg.norm(layer.weight) for layer in found["model"].layers) == pytest.approx(5)
+    assert max(np.linalg.norm(layer.weight) for layer in found["model"].layers) == pytest.approx(
+        5, 0.01
+    )

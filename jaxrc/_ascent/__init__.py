@@ -2,7 +2,7 @@
 
 from jaxrc._ascent.fit import Fit
 from jaxrc._ascent.model import Effort, Model, Point, reflect
-from jaxrc._ascent.rows import Footprint, all_scores, correlation
+from jaxrc._ascent.rows import Footprint, all_scores, correlation, with_gradient
 from jaxrc._ascent.search import Ascent, Found, Search
 from jaxrc._ascent.step import support_steps
 from jaxrc._ascent.windows import as_products
@@ -21,4 +21,5 @@ __all__ = [
     "correlation",
     "reflect",
     "support_steps",
+    "with_gradient",
 ]

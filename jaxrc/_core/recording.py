@@ -42,21 +42,28 @@ class Recording:
         found = jax.core.eval_jaxpr(self.code.jaxpr, (), *jax.tree.leaves((self, arguments)))
         return jax.tree.unflatten(self.code.tree, found)
 
-    def differs(self, found: Array, expected: Array) -> jax.Array:
-        """Where two ways to evaluate the function differ by more than its rounding can explain."""
+    @property
+    def epsilon(self) -> float:
+        """The machine epsilon of the coarsest floats that it computes with."""
         dtypes = {
             getattr(var.aval, "dtype", bool)
             for eqn in equations(self.code.jaxpr)
             for var in eqn.outvars
         }
         floats = [dtype for dtype in dtypes if jnp.issubdtype(dtype, jnp.floating)]
-        share = max([1e-3, *(16 * float(jnp.finfo(dtype).eps) for dtype in floats)])
+        return max([0.0, *(float(jnp.finfo(dtype).eps) for dtype in floats)])
+
+    def differs(self, found: Array, expected: Array) -> jax.Array:
+        """Where two ways to evaluate the function differ by more than its rounding can explain."""
+        share = max(1e-3, 16 * self.epsilon)
         peak = jnp.nan_to_num(jnp.abs(expected), posinf=0).max()
         return ~jnp.isclose(found, expected, 0, share * peak, equal_nan=True)
 
 
-def record(function: Callable[..., PyTree], *arguments: PyTree, slopes: bool = True) -> Recording:
-    """Trace `function` on arguments like these, with products at full precision.
+def record(
+    function: Callable[..., PyTree], *arguments: PyTree, slopes: bool = True, exact: bool = True
+) -> Recording:
+    """Trace `function` on arguments like these, with products at full precision if `exact`.
 
     If its `slopes` matter, a derivative that it defines for itself is part of what it computes.
     """
@@ -64,13 +71,14 @@ def record(function: Callable[..., PyTree], *arguments: PyTree, slopes: bool = T
     def spelled(constants: list[Array], leaves: list[Array]) -> list[Array]:
         return jax.core.eval_jaxpr(closed.jaxpr, constants, *leaves)
 
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("highest") if exact else contextlib.nullcontext():
         # A fresh function, since JAX would remember the trace of one that it has seen.
         trace = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)
         closed, shapes = trace(*arguments)
         constants, leaves = list(closed.consts), jax.tree.leaves(arguments)
         jaxpr = (jax.make_jaxpr(spelled)(constants, leaves) if constants else closed).jaxpr
-        digest = _digest(jaxpr)
+        # Its equations hold on to the mesh that was in use.
+        digest = _digest(jaxpr) + repr(jax.sharding.get_abstract_mesh()).encode()
         if slopes and any(eqn.primitive.name.startswith("custom_") for eqn in equations(jaxpr)):
             with contextlib.suppress(NotImplementedError, ValueError):  # it has no derivative
                 digest += _digest(_pullback(jaxpr))

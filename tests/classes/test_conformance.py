@@ -23,6 +23,7 @@ ANGLES, RADII = np.meshgrid(np.linspace(0, 2 * np.pi, 720), np.linspace(0, 1, 10
 DISC = np.reshape([RADII * np.cos(ANGLES), RADII * np.sin(ANGLES)], (2, -1))
 SQUARE = np.reshape(np.meshgrid(*[np.linspace(-0.5, 1, 201)] * 2), (2, -1))
 WIDE = np.hstack([X, 9 + X])
+POINT = np.float32([0.6, -0.8])
 QUICK = jaxrc.Ascent(40, 16)
 GRID = 0.02  # what a grid, or a search, may fall short by
 
@@ -53,6 +54,11 @@ CLASSES = {
     "add": (jaxrc.add(Linear(), Linear()), X, 2 * X @ DISC),
     "local": (jaxrc.localize(Finite(), 2.0), WIDE, WIDE[:, :2]),
     "mlp": (jaxrc.MLP(1, ascent=QUICK), X, relu_units(X)),
+    "tangent": (
+        jaxrc.Tangent(lambda w, x: jnp.sin(x @ w), POINT),
+        X,
+        np.cos(X @ POINT)[:, None] * X @ DISC,
+    ),
     "black box": (black_box(lambda w, x: jnp.sin(x @ w) + 0.2), X, np.sin(X @ DISC) + 0.2),
 }
 
@@ -154,10 +160,11 @@ def test_a_mask_under_jit_and_bad_values(case):
 
 def test_certify_or_its_refusal(case):
     options = {"key": 0, "loss_range": (-9, 9), "inequality": "bousquet"}
+    options["chosen_without_sample"] = True
     proved = jaxrc.bracket(case.cls, case.x, Y, key=0).upper.value < np.inf
     if case.inner.depends_on_sample:
         with pytest.raises(jaxrc.InputError, match="fixed before the sample"):
-            jaxrc.certify(case.cls, case.x, Y, chosen_without_sample=True, **options)
+            jaxrc.certify(case.cls, case.x, Y, **options)
     elif case.cls.needs_loss or not proved:
         with pytest.raises(jaxrc.InputError, match=r"needs a bounded loss|cannot back a cert"):
             jaxrc.certify(case.cls, case.x, Y, **options)

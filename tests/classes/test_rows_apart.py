@@ -40,6 +40,15 @@ def test_it_is_refused(cls):
         estimate(cls, X, key=0)
 
 
+@pytest.mark.parametrize("apply", MODELS.values(), ids=MODELS)
+def test_a_training_step_is_refused_while_it_is_traced(apply):
+    def step(w, x, gain):
+        return jaxrc.training.tangent_penalty(lambda w, x: gain * apply(w, x), w, x, key=0)
+
+    with pytest.raises(jaxrc.InputError, match="position or on random"):
+        jax.eval_shape(jax.grad(step), jnp.zeros(3), X, 2.0)
+
+
 def test_under_jit_it_gives_nan():
     assert np.isnan(jax.jit(lambda x: estimate(CLASSES["kernel: centring"], x, key=0).value)(X))
 
@@ -55,6 +64,8 @@ def test_flax_in_training_mode_is_told_the_cure(layer):
 
     with pytest.raises(jaxrc.InputError, match=r"model\.eval\(\)"):
         estimate(Parametric(lambda model, x: model(x), init, PerLeaf(Ball())), X, key=0)
+    with pytest.raises(jaxrc.InputError, match=r"model\.eval\(\)"):
+        estimate(jaxrc.Tangent(lambda model, x: model(x), init(KEY)), X, key=0)
 
 
 def test_fixed_random_features_and_a_squeezed_result_pass():

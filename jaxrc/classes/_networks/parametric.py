@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Annotated, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -11,21 +11,27 @@ import numpy as np
 from jax import lax
 from jax.extend.core import Jaxpr
 
-from jaxrc._ascent import Ascent, Effort, Model, Point, as_products, reflect
-from jaxrc._core.compiling import KEPT, compiled
-from jaxrc._core.device import profile
+from jaxrc._ascent import Ascent, Effort, Model, Point, reflect
+from jaxrc._core.compiling import compiled
 from jaxrc._core.errors import InputError
-from jaxrc._core.jaxprs import equations, rewritten
+from jaxrc._core.jaxprs import equations
 from jaxrc._core.keys import probes
 from jaxrc._core.numerics import ceil_div
 from jaxrc._core.pytree import pytree, settle, static
-from jaxrc._core.recording import Code, Recording, record
+from jaxrc._core.recording import Recording
 from jaxrc._core.tracing import held, require
 from jaxrc._core.types import Array, Index, PyTree, Scalar
 from jaxrc._data.resident import load
 from jaxrc._data.sample import Sample
-from jaxrc._data.scaling import check_finite, working_dtype
 from jaxrc.classes._exact.linear import LinearSolver
+from jaxrc.classes._networks.applying import (
+    MIXES_ROWS,
+    checked_scores,
+    faster,
+    model_inputs,
+    recorded,
+    rows_apart,
+)
 from jaxrc.classes._networks.bound import Network
 from jaxrc.classes._networks.peeling import Described
 from jaxrc.classes._search.models import rescaled
@@ -41,13 +47,7 @@ from jaxrc.classes.base import Modelled, Problem
 from jaxrc.sets import Ball, Layout, Set
 from jaxrc.sets._tree import with_radius
 
-_TAME = 2.0**20  # magnitudes within this factor of 1 leave float32 room for a model's products
 _CHECKED_ROWS, _CHECKED_NUMBERS = 128, 2**22
-_MIXES_ROWS = (
-    "the model's scores for an example depend on the other examples, on its position or on random "
-    "state, as with batch normalisation or dropout in training mode. Switch it to evaluation: "
-    "model.eval() in Flax NNX, eqx.nn.inference_mode(model) in Equinox"
-)
 
 
 @pytree
@@ -96,24 +96,24 @@ class Parametric(Network):
         if not layout.sets:
             raise InputError("every parameter is frozen, or init(key) gave no float array")
         sets, centres, scales = zip(*(each.frame() for each in layout.sets), strict=True)
-        x, valid, dtype = _inputs(sample, (centres, scales))
+        x, valid, dtype = model_inputs(sample, (centres, scales))
         centres, scales = jax.tree.map(
             lambda part: in_dtype("the weights", part, dtype), (centres, scales)
         )
         given = tuple(array.astype(dtype) for array in layout.gather(params))
 
         def scores(point: Point, x: jax.Array) -> jax.Array:
-            return _checked(self.apply(layout.scatter(point, params), x), len(x))
+            return checked_scores(self.apply(layout.scatter(point, params), x), len(x))
 
-        one = _recorded(lambda point, row: scores(point, row[None])[0], given, x[0])
+        one = recorded(lambda point, row: scores(point, row[None])[0], given, x[0])
         box = _BlackBox(
             x, sets, given, centres, scales, one, jnp.ones((), dtype), np.zeros(len(sets), bool)
         )
         affordable = max(2, _CHECKED_NUMBERS * len(x) // measured(box).kept)
         some = x[:: ceil_div(len(x), min(_CHECKED_ROWS, affordable))]
-        whole = _faster(_recorded(scores, given, some, slopes=False))
+        whole = faster(recorded(scores, given, some, slopes=False))
         anchor, flips, alike = _inspect(*held((box.on(some), whole)))
-        valid = valid * require(alike, _MIXES_ROWS)
+        valid = valid * require(alike, MIXES_ROWS)
         box, unit = normalised(dataclasses.replace(box, anchor=anchor, flips=flips))
         if sample.traced:  # a bad radius is NaN, even where the scores do not show it
             valid = valid + sum(jnp.sum(0 * scale) for scale in scales)
@@ -135,14 +135,14 @@ class Parametric(Network):
         layout, box = Layout.of(self.constraint, params), self.model(sample).model
         assert isinstance(box, _BlackBox)
         given = tuple(array.astype(box.anchor[0].dtype) for array in layout.gather(params))
-        found = _witnessed(_faster(box.one), layout.sets, given, box.x)
+        found = _witnessed(faster(box.one), layout.sets, given, box.x)
         return ["Parametric", settings_of(self.ascent), *map(np.asarray, found)]
 
     def with_radius(self, radius: float) -> Self:
         return dataclasses.replace(self, constraint=with_radius(self.constraint, radius))
 
     def wants_float64(self, rows: int) -> bool:
-        return True  # `_inputs` goes back to float32 where the data shows that nothing is lost
+        return True  # `model_inputs` goes back to float32 where the data shows that nothing is lost
 
 
 @pytree
@@ -173,20 +173,10 @@ class _BlackBox(Model):
 
     def scores(self, point: Point, variant: Index) -> jax.Array:
         scores, dtype = (
-            jax.vmap(_faster(self.one), (None, 0))(self.parameters(point), self.x),
+            jax.vmap(faster(self.one), (None, 0))(self.parameters(point), self.x),
             point[0].dtype,
         )
         return (scores.astype(jnp.promote_types(scores.dtype, dtype)) * self.gain).astype(dtype)
-
-
-def _recorded(
-    function: Callable[..., jax.Array], *arguments: PyTree, slopes: bool = True
-) -> Recording:
-    try:
-        return record(function, *arguments, slopes=slopes)
-    except (TypeError, jax.errors.UnexpectedTracerError) as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(f"JAX cannot run apply on one example, or a few: {cause}") from error
 
 
 def _attends(jaxpr: Jaxpr) -> bool:
@@ -202,42 +192,13 @@ def _attends(jaxpr: Jaxpr) -> bool:
     return False
 
 
-def _faster(recording: Recording) -> Recording:
-    """The same function, in the form that the device runs fastest."""
-    if profile().memory:  # an accelerator's own convolutions are fast
-        return recording
-    return dataclasses.replace(recording, code=_with_products(recording.code))
-
-
-@functools.lru_cache(KEPT)
-def _with_products(code: Code) -> Code:
-    return dataclasses.replace(code, jaxpr=rewritten(code.jaxpr, as_products))
-
-
-def _checked(scores: jax.Array, rows: int) -> Annotated[jax.Array, "rows outputs"]:
-    shape = getattr(scores, "shape", None)
-    # A model that squeezes its result drops the axis of a single example.
-    if shape is None or (rows > 1 and shape[:1] != (rows,)) or len(shape) > 2 or 0 in shape:
-        got = type(scores).__name__ if shape is None else f"shape {shape}"
-        raise InputError(f"apply must give scores of shape ({rows},) or ({rows}, outputs): {got}")
-    if not jnp.issubdtype(scores.dtype, jnp.floating):
-        raise InputError(f"apply gave {scores.dtype} scores, which have no gradient to ascend")
-    return scores.reshape(rows, -1)
-
-
 @compiled
 def _inspect(box: _BlackBox, whole: Recording) -> tuple[Point, jax.Array, jax.Array]:
     """The anchor, the flips, and whether the examples score together as they do alone."""
     box = dataclasses.replace(box, anchor=_anchor(box))
 
-    def differs(key: jax.Array) -> jax.Array:
-        point = box.random_point(key)
-        alone, together = box.scores(point, 0), whole(box.parameters(point), box.x)
-        return whole.differs(alone, together) if alone.shape == together.shape else jnp.array(True)
-
-    # Rounding can tip a score over a step at one point, but hardly the same score at two.
-    found = lax.map(differs, jax.random.split(jax.random.key(2), 4))
-    return box.anchor, _flips(box), (found.sum(0) < 2).all()
+    alike = rows_apart(box.one, whole, lambda key: box.parameters(box.random_point(key)), box.x)
+    return box.anchor, _flips(box), alike
 
 
 @compiled
@@ -297,25 +258,3 @@ def _anchor(box: _BlackBox) -> Point:
         gauge = each.gauge(w)
         anchor.append(each.support_point(w) if gauge is None else w / jnp.maximum(gauge, 1))
     return tuple(anchor)
-
-
-def _inputs(sample: Sample, frames: PyTree) -> tuple[jax.Array, Scalar, np.dtype]:
-    """`x` as the model sees it; 1, or NaN for bad traced values; and the dtype to work in."""
-    x, dtype = sample.array, working_dtype(sample.x.dtype)
-    valid = check_finite(x)
-    if dtype == np.float64 and not sample.traced and _fits_float32(np.asarray(x), frames):
-        dtype = np.dtype(np.float32)
-    # Integers stay as they are, since they may be indices.
-    return jnp.asarray(x, dtype if jnp.issubdtype(x.dtype, jnp.floating) else None), valid, dtype
-
-
-def _fits_float32(x: np.ndarray, frames: PyTree) -> bool:
-    """Whether sizes are near 1, and no column's variation hides in its trailing digits."""
-    ranked = np.sort(x.reshape(len(x), -1).astype(float, copy=False), 0)
-    reach, gaps = np.maximum(-ranked[0], ranked[-1]), np.diff(ranked, axis=0)
-    sizes = np.abs(np.concatenate([np.ravel(part) for part in jax.tree.leaves((reach, frames))]))
-    tame = (sizes == 0) | ((sizes > 1 / _TAME) & (sizes < _TAME))
-    # Far rows must not pass for variation, so most gaps between distinct values have to be wide.
-    distinct = (gaps > 0).sum(0)
-    wide = (gaps * distinct > np.abs(ranked[1:]) / 128).sum(0)
-    return len(x) > 30 and bool(tame.all() and (2 * wide >= distinct).all())
