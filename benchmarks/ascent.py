@@ -193,15 +193,6 @@ def spectral() -> Lines:
         yield f"{rows} images: {np.mean(found):.4f}, {seconds / 2:.2f} s a draw (target 0.68)"
 
 
-def brackets() -> Lines:
-    """Upper over lower, for ReLU layers of 32 units on 1,024 digits."""
-    for norm in ("frobenius", "row_l1", "spectral"):
-        for depth in (2, 3, 4):
-            cls = MLP((32,) * (depth - 1), norm=norm)
-            found = jaxrc.bracket(cls, table("digits")[0][:1024], key=0, draws=64)
-            yield f"{norm}, depth {depth}: {found.upper.value / found.lower.value:.3g}"
-
-
 def trust() -> Lines:
     """What the notes say that a longer search finds, beside what their setting then gives."""
     x = table("digits")[0][:256]
@@ -219,7 +210,7 @@ def trust() -> Lines:
 
 
 if __name__ == "__main__":
-    every = (saturation, attention, convolution, memory, spectral, brackets, trust)
+    every = (saturation, attention, convolution, memory, spectral, trust)
     for measure in [globals()[name] for name in sys.argv[1:]] or every:
         for line in measure():
             print(f"{measure.__name__}: {line}", flush=True)

@@ -49,12 +49,9 @@ def take_apart(model: Model, point: Point, variant: Index) -> Parts:
     given = [*point, jnp.asarray(variant, jnp.int32)]
     program = inlined(lambda *given: [model.scores(given[:-1], given[-1])], *given)
     jaxpr = program.jaxpr
-    moving = set(jaxpr.invars)
-    for eqn in jaxpr.eqns:
-        if _operands(eqn, moving):
-            moving.update(eqn.outvars)
+    moving = _downstream(jaxpr, set(jaxpr.invars))
     cut, tail = _find_link(jaxpr, moving)
-    behind = {eqn.outvars[0] for eqn in tail}
+    behind = _downstream(jaxpr, {var for eqn in tail for var in eqn.outvars})
     body = [eqn for eqn in jaxpr.eqns if behind.isdisjoint(eqn.outvars)]
     fixed = [
         var for eqn in tail for var in eqn.invars if isinstance(var, Var) and var not in moving
@@ -70,7 +67,7 @@ def take_apart(model: Model, point: Point, variant: Index) -> Parts:
         for eqn in tail:
             if apply or eqn.primitive.name in _MOVES:
                 operands = [found[v] if isinstance(v, Var) else v.val for v in eqn.invars]
-                (value,) = evaluate(eqn, operands)
+                value = evaluate(eqn, operands)[0]
             else:
                 value = found[_operands(eqn, moving)[0]]
             found[eqn.outvars[0]] = value
@@ -83,6 +80,14 @@ def take_apart(model: Model, point: Point, variant: Index) -> Parts:
         return follow(restore(value)[0].astype(inner.dtype), True)
 
     return Parts(arranged, link, values[: len(hidden)], bool(tail))
+
+
+def _downstream(jaxpr: Jaxpr, found: set[Var]) -> set[Var]:
+    """`found`, with every array that depends on one of them."""
+    for eqn in jaxpr.eqns:
+        if _operands(eqn, found):
+            found.update(eqn.outvars)
+    return found
 
 
 def _find_link(jaxpr: Jaxpr, moving: set[Var]) -> tuple[Var, list[JaxprEqn]]:
@@ -111,7 +116,9 @@ def _stretches(jaxpr: Jaxpr, moving: set[Var]) -> Iterator[tuple[Var, list[Jaxpr
             continue
         operands, result = _operands(eqn, moving), eqn.outvars[0]
         alike = all(shape_of(var).size == shape_of(result).size for var in operands)
-        if not (alike and len(eqn.outvars) == 1 and set(primitives(eqn)) <= _ENTRYWISE):
+        if not (
+            alike and needed.isdisjoint(eqn.outvars[1:]) and set(primitives(eqn)) <= _ENTRYWISE
+        ):
             return
         needed, stretch = (needed - {result}) | set(operands), [eqn, *stretch]
         if len(needed) == 1:
@@ -171,10 +178,10 @@ def _logits(body: list[JaxprEqn], moving: set[Var]) -> Iterator[Var]:
     """The inputs of each softmax: an exponential that is both summed and divided."""
     uses = {(eqn.primitive.name, *_operands(eqn, moving)[:1]) for eqn in body}
     for eqn in body:
-        if eqn.primitive.name == "exp" and all(
-            (name, eqn.outvars[0]) in uses for name in ("reduce_sum", "div")
-        ):
-            yield from _operands(eqn, moving)
+        name, steps = eqn.primitive.name, ("reduce_sum", "div")
+        spelled = name == "exp" and all((step, eqn.outvars[0]) in uses for step in steps)
+        if spelled or (name == "custom_jvp_call" and {"exp", *steps} <= set(primitives(eqn))):
+            yield from _operands(eqn, moving)[:1]
 
 
 def _is_product(eqn: JaxprEqn, moving: set[Var]) -> bool:

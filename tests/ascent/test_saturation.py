@@ -32,6 +32,7 @@ def same(s):
         (lambda s: jnp.tanh(s.T).T, same),
         (lambda s: 2 / (1 + jnp.exp(-s)) - 1, same),
         (jax.nn.soft_sign, same),
+        (lambda s: ((t := jnp.tanh(s)), t.sum())[0], same),
         (lambda s: jnp.where(X * s <= 0, 1.0, 0.0), same),
         (lambda s: (s > 0).astype(float), same),
         (lambda s: jax.nn.relu(1 - s) - jax.nn.relu(-s), same),

@@ -7,6 +7,7 @@ import pytest
 import jaxrc
 from jaxrc._engine.bind import bind
 from jaxrc._engine.job import Job
+from jaxrc.cli import main
 from jaxrc.sets import Ball, PerLeaf
 
 X = np.random.default_rng(0).standard_normal((40, 30), np.float32)
@@ -48,3 +49,13 @@ def test_parameters_that_matter_but_have_no_gradient_are_reported(share):
     assert found.details["stuck"] == share
     assert ("stuck" in repr(found)) == ("no gradient" in found.notes[-1]) == bool(share)
     assert ("longer_search_gain" in found.details) == (found.draws == 8)
+
+
+def test_the_command_line_takes_the_setting_and_says_what_was_missed(tmp_path, capsys):
+    np.save(table := tmp_path / "x.npy", X)
+    flags = "--class mlp --steps 2 --restarts 1 --draws 8"
+    assert not main(["estimate", str(table), *flags.split()])
+    shown = capsys.readouterr().out
+    assert "from 1 starts, for up to 2 steps" in shown
+    assert "--steps 6 --restarts 2" in shown
+    assert "longer_search_gain" not in shown
