@@ -43,9 +43,9 @@ from .classes._networks.parametric import Parametric as Parametric
 from .classes._networks.tangent import Tangent as Tangent
 from .classes._search.learner import Learner as Learner
 from .classes._transforms.add import add as add
-from .classes._transforms.compose import compose as compose
-from .classes._transforms.contract import contract as contract
 from .classes._transforms.localize import localize as localize
+from .classes._transforms.loss import compose as compose
+from .classes._transforms.loss import contract as contract
 from .classes._transforms.symmetrize import symmetrize as symmetrize
 from .classes._transforms.union import union as union
 from .losses import Loss as Loss

@@ -15,7 +15,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrc._driver.identity import UNSTATED, Identity, digest, numbers
+from jaxrc._driver.identity import Identity, digest, numbers
 from jaxrc._engine.crossfit import PREFIX
 from jaxrc._engine.job import Job, block_means
 from jaxrc._engine.moments import Moments, Totals, rescaled
@@ -28,7 +28,7 @@ _ROUNDING = 4e-6
 def differences(saved: dict[str, str], identity: Identity) -> list[str]:
     """The names of the digests that show the file to be another job's."""
     own = identity.digests | {"class": digest(_describe(identity.cls, []))}
-    saved = UNSTATED | saved
+    saved = {"law": "rademacher", "kind": own["kind"]} | saved  # `verified` sees a change of kind
     saved |= {name: saved[name].rpartition(" ")[0] for name in ["signs or block size"]}
     return [name for name in own if saved[name] != own[name]]
 

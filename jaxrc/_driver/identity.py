@@ -15,7 +15,6 @@ from jaxrc.classes.base import FunctionClass
 
 Witness: TypeAlias = list[str | list[float]]
 
-UNSTATED = {"law": "rademacher"}  # in checkpoints from before there was a choice
 _ROUNDING = 2e-5  # of a group's largest value: what another device or release may change
 
 
@@ -40,6 +39,7 @@ class Identity:
             "key": digest(numbers(sample.key)),
             "signs or block size": f"{plan.scheme} {plan.size}",
             "block_rows": str(plan.group_rows),
+            "kind": job.binding.problem.kind,
             "law": job.binding.law.name,
         }
         with job.binding.precision():
@@ -53,7 +53,6 @@ class Identity:
 
     def differences(self, digests: dict[str, str], witness: Witness) -> list[str]:
         """The names of what another job has different."""
-        digests = UNSTATED | digests
         found = [name for name, own in self.digests.items() if digests.get(name) != own]
         alike = len(witness) == len(self.witness) and all(map(_agree, witness, self.witness))
         return found if alike or "data" in found else [*found, "class or function"]

@@ -4,6 +4,7 @@ import types
 
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 import jaxrc
 from jaxrc import Finite, Kernel, Linear, compose, contract, losses
@@ -49,3 +50,25 @@ def run(name, path, x=None, **changes):
     cls, own, options = JOBS[name]
     x = own if x is None else x
     return jaxrc.run(cls, x, Y[: x.shape[0]], key=3, checkpoint=path, **options | changes)
+
+
+def every_built_in():
+    """A class for each set, loss and transform of format 1, whose digests that format holds."""
+    sets = jaxrc.sets
+    plain = "squared absolute huber margin hinge logistic exponential ramp constant".split()  # noqa: SIM905
+    made = [
+        getattr(losses, name)() for name in (*plain, "softmax_cross_entropy", "multiclass_margin")
+    ]
+    made += [
+        losses.clip(0, 1) @ losses.scale(2),
+        jaxrc.Loss(jnp.tanh),
+        jaxrc.Loss(optax.losses.hinge_loss),
+    ]
+    shapes = (sets.Box(0, [1, 2]), sets.Simplex(), sets.SpectralBall(), sets.RowBall(2.0, 1))
+    return [
+        *(contract(loss, Finite(), (0, 1)) for loss in made),
+        *(Linear(weights=each, outputs=2) for each in shapes),
+        jaxrc.symmetrize(compose(losses.hinge(), Kernel("poly", gamma=2.0))),
+        jaxrc.MLP((2, 3), norm="spectral", activation="tanh", bias=1.0).upper(),
+        jaxrc.Parametric(apply, init, [sets.PerLeaf(sets.Ball()), sets.Frozen()]),
+    ]

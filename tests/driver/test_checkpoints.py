@@ -10,7 +10,8 @@ import pytest
 
 import jaxrc
 from jaxrc import Finite, Kernel, Linear, Parametric, compose, contract, estimate, losses, run
-from jaxrc._driver import checkpoint
+from jaxrc._driver import checkpoint, format1
+from jaxrc._driver.identity import digest
 from jaxrc.sets import Ball, Frozen, PerLeaf
 from tests.driver import jobs
 from tests.driver.jobs import QUICK, X, Y
@@ -63,6 +64,12 @@ def test_format_1_never_lends_its_values_to_another_function(name, tmp_path, mon
     assert name == "black-box" or kept.read_bytes() == before
     with pytest.raises(ValueError, match="different class"):
         run(Finite(), X, Y, key=3, checkpoint=stored("streamed", 1, tmp_path)[0])
+
+
+def test_format_1_still_knows_every_built_in_class():
+    saved = json.loads(Path(__file__).with_name("format-1").joinpath("classes.json").read_text())
+    found = [digest(format1._describe(cls, [])) for cls in jobs.every_built_in()]
+    assert found == saved
 
 
 def embedded(scale):

@@ -18,9 +18,9 @@ from jaxrc._data.sample import Sample
 from jaxrc._signs import Signs
 from jaxrc.classes._exact import gram
 from jaxrc.classes._exact.gram_checks import NOT_PSD
+from jaxrc.classes._exact.gram_factor import MAX_FACTORED_ROWS, kernel_ball
 from jaxrc.classes._exact.linear import Linear
 from jaxrc.classes._exact.radial import radial
-from jaxrc.classes._search.models import MAX_FACTORED_ROWS, kernel_ball
 from jaxrc.classes.base import (
     Ellipsoid,
     FunctionClass,

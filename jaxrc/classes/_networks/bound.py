@@ -17,7 +17,7 @@ from jaxrc._data.resident import load
 from jaxrc._data.sample import Sample
 from jaxrc._signs import Plan, Signs
 from jaxrc.classes._exact.linear import LinearSolver
-from jaxrc.classes._networks.peeling import Described, FirstOrder, Peeling
+from jaxrc.classes._networks.proof.peeling import Described, FirstOrder, Peeling
 from jaxrc.classes.base import FunctionClass, Problem, Solver, Suprema, Transform
 from jaxrc.sets import Ball, RowBall
 

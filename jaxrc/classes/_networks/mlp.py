@@ -24,7 +24,7 @@ from jaxrc._data.scaling import check_finite
 from jaxrc._signs import Signs
 from jaxrc.classes._networks.bound import Network
 from jaxrc.classes._networks.network import ACTIVATIONS, NORMS, Layers, forward, network
-from jaxrc.classes._networks.peeling import Described, Peeling
+from jaxrc.classes._networks.proof.peeling import Described, Peeling
 from jaxrc.classes._search.solver import ascent_problem, check_ascent, settings_of
 from jaxrc.classes.base import (
     Modelled,

@@ -20,7 +20,7 @@ from jaxrc._core.types import Array, Index, PyTree, Scalar
 from jaxrc._data.matrix import Matrix
 from jaxrc._data.resident import DeviceMatrix
 from jaxrc.classes._exact.linear import LinearSolver
-from jaxrc.classes._networks.activation import prove
+from jaxrc.classes._networks.proof.activation import prove
 from jaxrc.sets import Ball, RowBall, Set, SpectralBall
 
 NORMS = ("frobenius", "spectral", "row_l1")

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +33,8 @@ from jaxrc.classes._networks.applying import (
     rows_apart,
 )
 from jaxrc.classes._networks.bound import Network
-from jaxrc.classes._networks.peeling import Described
+from jaxrc.classes._networks.proof.peeling import Described
+from jaxrc.classes._networks.stand_ins import check_rows
 from jaxrc.classes._search.models import rescaled
 from jaxrc.classes._search.solver import (
     ascent_problem,
@@ -48,6 +49,14 @@ from jaxrc.sets import Ball, Layout, Set
 from jaxrc.sets._tree import with_radius
 
 _CHECKED_ROWS, _CHECKED_NUMBERS = 128, 2**22
+
+
+class _Opened(NamedTuple):
+    """A model on a sample, with the point that `init` gave, and its scores for any rows."""
+
+    described: Described
+    given: Point
+    scores: Callable[[Point, jax.Array], jax.Array]
 
 
 @pytree
@@ -90,22 +99,27 @@ class Parametric(Network):
         guide = functools.partial(LinearSolver, load(shown.model.x)[0], Ball(), None)
         return ascent_problem(shown, sample, guide)
 
-    def model(self, sample: Sample) -> Modelled:
+    def _opened(self, sample: Sample) -> _Opened:
         params = self.init(jax.random.key(0))
         layout = Layout.of(self.constraint, params)
         if not layout.sets:
             raise InputError("every parameter is frozen, or init(key) gave no float array")
-        sets, centres, scales = zip(*(each.frame() for each in layout.sets), strict=True)
-        x, valid, dtype = model_inputs(sample, (centres, scales))
-        centres, scales = jax.tree.map(
-            lambda part: in_dtype("the weights", part, dtype), (centres, scales)
-        )
+        x, valid, dtype = model_inputs(sample, [each.frame()[1:] for each in layout.sets])
         given = tuple(array.astype(dtype) for array in layout.gather(params))
 
         def scores(point: Point, x: jax.Array) -> jax.Array:
             return checked_scores(self.apply(layout.scatter(point, params), x), len(x))
 
         one = recorded(lambda point, row: scores(point, row[None])[0], given, x[0])
+        return _Opened(Described(one, layout.sets, layout.names(params), x, valid), given, scores)
+
+    def model(self, sample: Sample) -> Modelled:
+        (one, true_sets, _, data, valid), given, scores = self._opened(sample)
+        sets, centres, scales = zip(*(each.frame() for each in true_sets), strict=True)
+        x, dtype = jnp.asarray(data), given[0].dtype
+        centres, scales = jax.tree.map(
+            lambda part: in_dtype("the weights", part, dtype), (centres, scales)
+        )
         box = _BlackBox(
             x, sets, given, centres, scales, one, jnp.ones((), dtype), np.zeros(len(sets), bool)
         )
@@ -120,10 +134,9 @@ class Parametric(Network):
         return Modelled(box, unit * valid, self.ascent)
 
     def describe(self, sample: Sample) -> Described:
-        params, (box, unit, _) = self.init(jax.random.key(0)), self.model(sample)
-        assert isinstance(box, _BlackBox)
-        layout = Layout.of(self.constraint, params)
-        return Described(box.one, layout.sets, layout.names(params), box.x, 1 + 0 * unit)
+        described, given, scores = self._opened(sample)
+        check_rows(scores, given, described.x)
+        return described
 
     @property
     def built_around(self) -> str | None:
@@ -131,11 +144,8 @@ class Parametric(Network):
         return "the centre of sets.Around" if centred else None
 
     def witness(self, sample: Sample) -> list[str | Array]:
-        params = self.init(jax.random.key(0))
-        layout, box = Layout.of(self.constraint, params), self.model(sample).model
-        assert isinstance(box, _BlackBox)
-        given = tuple(array.astype(box.anchor[0].dtype) for array in layout.gather(params))
-        found = _witnessed(faster(box.one), layout.sets, given, box.x)
+        described, given, _ = self._opened(sample)
+        found = _witnessed(faster(described.one), described.sets, given, jnp.asarray(described.x))
         return ["Parametric", settings_of(self.ascent), *map(np.asarray, found)]
 
     def with_radius(self, radius: float) -> Self:

@@ -11,10 +11,10 @@ from scipy.linalg import hadamard
 
 import jaxrc
 from jaxrc._engine.bind import make_sample
-from jaxrc.classes._networks import moments, rules
-from jaxrc.classes._networks.activation import prove, within
-from jaxrc.classes._networks.indices import windows
-from jaxrc.classes._networks.peeling import Peeling
+from jaxrc.classes._networks.proof import moments, rules
+from jaxrc.classes._networks.proof.activation import prove, within
+from jaxrc.classes._networks.proof.indices import windows
+from jaxrc.classes._networks.proof.peeling import Peeling
 from jaxrc.sets import Ball, Box, PerLeaf
 from tests.classes.networks.random_networks import random_network, search
 from tests.oracles import all_signs, normal

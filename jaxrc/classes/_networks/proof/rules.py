@@ -17,7 +17,7 @@ import numpy as np
 
 from jaxrc._core.tracing import arrays_for, held
 from jaxrc._core.types import Array, Scalar
-from jaxrc.classes._networks.activation import UNPROVED, Activation, Split, within
+from jaxrc.classes._networks.proof.activation import UNPROVED, Activation, Split, within
 from jaxrc.sets._norms import Norms
 
 Bounds: TypeAlias = Annotated[Array, "positions columns"]

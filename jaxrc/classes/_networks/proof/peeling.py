@@ -19,12 +19,21 @@ from jaxrc._core.jaxprs import evaluate, type_of, walk
 from jaxrc._core.recording import Recording
 from jaxrc._core.tracing import arrays_for, divisor, held, is_traced, known, require
 from jaxrc._core.types import Array, Scalar
-from jaxrc.classes._networks import moments
-from jaxrc.classes._networks.activation import UNPROVED, within
-from jaxrc.classes._networks.arrays import Free, Hidden, Weights
-from jaxrc.classes._networks.indices import grouped, numbered
-from jaxrc.classes._networks.reading import ROW, read
-from jaxrc.classes._networks.rules import Activate, Data, Layer, Pass, Product, Sizes, Sum, total
+from jaxrc.classes._networks.proof import moments
+from jaxrc.classes._networks.proof.activation import UNPROVED, within
+from jaxrc.classes._networks.proof.arrays import Free, Hidden, Weights
+from jaxrc.classes._networks.proof.indices import grouped, numbered
+from jaxrc.classes._networks.proof.reading import ROW, read
+from jaxrc.classes._networks.proof.rules import (
+    Activate,
+    Data,
+    Layer,
+    Pass,
+    Product,
+    Sizes,
+    Sum,
+    total,
+)
 from jaxrc.classes.base import ScoreRange
 from jaxrc.sets import Set
 

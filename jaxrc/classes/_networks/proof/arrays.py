@@ -13,9 +13,9 @@ from jaxrc._core.errors import NoProofError
 from jaxrc._core.jaxprs import evaluate
 from jaxrc._core.tracing import arrays_for, is_traced, known, magnitude
 from jaxrc._core.types import Array, Scalar
-from jaxrc.classes._networks.activation import prove
-from jaxrc.classes._networks.indices import drawn_from, numbered, take
-from jaxrc.classes._networks.rules import Activate, Bias, Data, Layer, Patches, total
+from jaxrc.classes._networks.proof.activation import prove
+from jaxrc.classes._networks.proof.indices import drawn_from, numbered, take
+from jaxrc.classes._networks.proof.rules import Activate, Bias, Data, Layer, Patches, total
 from jaxrc.sets import Set
 from jaxrc.sets._norms import Norms
 

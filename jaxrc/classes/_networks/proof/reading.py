@@ -18,9 +18,9 @@ from jaxrc._core.tracing import arrays_for, is_traced
 from jaxrc._core.types import Array
 from jaxrc._lipschitz.interpreter import IDENTITIES
 from jaxrc._lipschitz.rules import RULES
-from jaxrc.classes._networks.arrays import Features, Free, Hidden, Step, Weights
-from jaxrc.classes._networks.indices import MOVES, grouped, moved, numbered, take, windows
-from jaxrc.classes._networks.rules import Joined, Largest, Product, Scale, Sum
+from jaxrc.classes._networks.proof.arrays import Features, Free, Hidden, Step, Weights
+from jaxrc.classes._networks.proof.indices import MOVES, grouped, moved, numbered, take, windows
+from jaxrc.classes._networks.proof.rules import Joined, Largest, Product, Scale, Sum
 
 ROW = 0
 """The number of the example's own array. Each result of an equation has the next number."""

@@ -1,4 +1,4 @@
-"""The contraction bound, as a class."""
+"""A class under a loss: the loss class itself, and its contraction bound, which need each other."""
 
 import dataclasses
 from collections.abc import Callable
@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrc._ascent import Ascent
 from jaxrc._core.checks import interval
 from jaxrc._core.errors import InputError, NoProofError
 from jaxrc._core.pytree import pytree, static
@@ -14,21 +15,114 @@ from jaxrc._core.results import FROM_ABOVE
 from jaxrc._core.tracing import divisor, is_traced, known, require
 from jaxrc._core.types import Array, Scalar
 from jaxrc._data.sample import Sample
-from jaxrc._data.scaling import working_dtype
+from jaxrc._data.scaling import (
+    working_dtype,
+)
 from jaxrc._lipschitz import Constants
-from jaxrc.classes._search.loss_model import loss_witness
-from jaxrc.classes._transforms.compose import compose
+from jaxrc.classes._exact.finite import Finite
+from jaxrc.classes._search.loss_model import loss_model, loss_witness
+from jaxrc.classes._search.solver import ascent_problem, check_ascent, settings_of
+from jaxrc.classes._transforms.loss_values import table_of_losses, weighted_problem
 from jaxrc.classes.base import (
     FunctionClass,
     Modelled,
     Problem,
     ScoreRange,
     Transform,
+    check_class,
     prepare,
 )
 from jaxrc.losses import Loss, as_loss
 
 _RANGE_SLACK = 1e-4  # computed ranges are rounded outward, which must not count as a violation
+
+
+def compose(
+    loss: Callable[..., Array], cls: FunctionClass, ascent: Ascent | None = None
+) -> FunctionClass:
+    """{(x, y) ↦ loss(f(x), y) : f in `cls`}.
+
+    Its suprema are exact for a finite class and for one with two values, and otherwise found by
+    ascent, so "lower". The loss need not be Lipschitz. A loss of one score applies to each output
+    of a class with several. For a loss of a vector, a finite class's `x` has shape (examples,
+    functions, classes). `ascent` replaces the steps, restarts and optimiser of the search.
+    """
+    check_class(cls)
+
+    def after(inner: FunctionClass) -> Composed:
+        if isinstance(inner, Composed):
+            return dataclasses.replace(inner, loss=inner.loss.then(loss))
+        return Composed(as_loss(loss), inner)
+
+    composed = cls.lower().piecewise(after)
+    return composed if ascent is None else composed.with_ascent(check_ascent(ascent))
+
+
+@pytree
+class Composed(Transform):
+    """`loss` after the functions of `inner`."""
+
+    loss: Loss
+    inner: FunctionClass
+    takes_sources = False
+    any_law = True
+
+    def bind(self, sample: Sample) -> Problem:
+        if self.tabulated:
+            return Finite().bind(dataclasses.replace(sample, x=self.values(sample)))
+        if self._only_weights:
+            return weighted_problem(self.loss, self.inner, sample)
+        return ascent_problem(self.model(sample), sample)
+
+    @property
+    def tabulated(self) -> bool:
+        return self.inner.tabulated
+
+    @property
+    def last_loss(self) -> Loss:
+        return self.loss
+
+    def upper(self) -> FunctionClass:
+        upper = self.inner.upper()
+        exact = self.tabulated or (self._only_weights and upper is self.inner)
+        return self if exact else contract(self.loss, upper)
+
+    def model(self, sample: Sample) -> Modelled:
+        return loss_model(self.loss, self.inner.model(sample), sample)
+
+    def values(self, sample: Sample, vector: bool = False) -> Array:
+        if vector:
+            raise InputError("a multi-class loss takes a vector of scores, so it must come first")
+        return table_of_losses(self.loss, self.inner.values(sample, self.loss.is_vector), sample)
+
+    def witness(self, sample: Sample) -> list[str | Array]:
+        if self.tabulated:
+            return FunctionClass.witness(self, sample)
+        return [*super().witness(sample), loss_witness(self.loss, sample.y)]
+
+    def with_ascent(self, ascent: Ascent) -> "Composed":
+        return _Searched(self.loss, self.inner, ascent)
+
+    def wants_float64(self, rows: int) -> bool:
+        # Nothing is known about how a loss answers to rescaling or shifting.
+        return self.inner.wants_float64(rows) or not (self.tabulated or self._only_weights)
+
+    @property
+    def _only_weights(self) -> bool:
+        return self.inner.two_values is not None and not self.loss.is_vector
+
+
+@pytree
+class _Searched(Composed):
+    """A loss class with settings of its own for the search."""
+
+    ascent: Ascent = static()
+
+    def model(self, sample: Sample) -> Modelled:
+        return super().model(sample)._replace(ascent=self.ascent)
+
+    def witness(self, sample: Sample) -> list[str | Array]:
+        return [*super().witness(sample), settings_of(self.ascent)]
 
 
 def contract(

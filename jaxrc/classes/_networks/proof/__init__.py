@@ -1,0 +1,1 @@
+"""Reads a network into layers, and bounds it one layer at a time."""
