@@ -54,10 +54,10 @@ def test_no_search_beats_the_bound_or_leaves_the_range(seed):
 @pytest.mark.parametrize(
     "rule",
     [
-        rules.Data,
+        rules.Measured,
         rules.Product,
         rules.Patches,
-        rules.Sum,
+        rules.Added,
         rules.Largest,
         rules.Activate,
         rules.Joined,

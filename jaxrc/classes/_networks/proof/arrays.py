@@ -15,11 +15,11 @@ from jaxrc._core.tracing import arrays_for, is_traced, known, magnitude
 from jaxrc._core.types import Array, Scalar
 from jaxrc.classes._networks.proof.activation import prove
 from jaxrc.classes._networks.proof.indices import drawn_from, numbered, take
-from jaxrc.classes._networks.proof.rules import Activate, Bias, Data, Layer, Patches, total
+from jaxrc.classes._networks.proof.rules import Activate, Bias, Layer, Measured, Patches, total
 from jaxrc.sets import Set
 from jaxrc.sets._norms import Norms
 
-Table: TypeAlias = Annotated[np.ndarray, "positions channels"]
+Places: TypeAlias = Annotated[np.ndarray, "positions channels"]
 """Places in a flattened array."""
 
 
@@ -103,7 +103,7 @@ class Weights:
             return change, change
         return Norms(entry=whole + (change.entry if change else 0.0)), change
 
-    def layer(self, table: Table) -> Layer:
+    def layer(self, table: Places) -> Layer:
         """The layer of its entries at `table`."""
         own = self.at(table)
         sizes = magnitude(arrays_for(own.offset).broadcast_to(own.offset, own.shape) * 1.0)
@@ -150,12 +150,12 @@ class Features(View):
     array: int
     parameter = ""
 
-    def layer(self, table: Table) -> Data:
+    def layer(self, table: Places) -> Measured:
         """The layer of its entries at `table`."""
-        return Data((), table.shape, self.array, self.at(table).index)
+        return Measured((), table.shape, self.array, self.at(table).index)
 
 
-Step: TypeAlias = tuple[JaxprEqn, tuple[int | np.generic | None, ...]]
+Operation: TypeAlias = tuple[JaxprEqn, tuple[int | np.generic | None, ...]]
 """An equation on single numbers. An operand is an earlier step, a number, or None for the input."""
 
 
@@ -170,7 +170,7 @@ class Hidden(View):
 
     source: Layer
     parameter: str
-    steps: dict[int, Step] = dataclasses.field(default_factory=dict)
+    steps: dict[int, Operation] = dataclasses.field(default_factory=dict)
     array: int = -1
 
     def activated(self) -> "Hidden":
@@ -188,7 +188,7 @@ class Hidden(View):
             raise NoProofError(f"{error}, in {name}") from None
         return dataclasses.replace(self, source=layer, steps={})
 
-    def layer(self, table: Table) -> Layer:
+    def layer(self, table: Places) -> Layer:
         """The layer of its entries at `table`."""
         source, index = self.activated().source, self.at(table).index
         if np.array_equal(index, numbered(*source.shape)):
@@ -201,7 +201,7 @@ class Hidden(View):
         return self.index // self.source.channels
 
 
-def _function(steps: dict[int, Step]) -> Callable[[jax.Array], jax.Array]:
+def _function(steps: dict[int, Operation]) -> Callable[[jax.Array], jax.Array]:
     def apply(z: jax.Array) -> jax.Array:
         values: dict[int, jax.Array] = {}
         for number, (eqn, operands) in sorted(steps.items()):

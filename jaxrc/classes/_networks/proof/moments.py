@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 from jaxrc._core.numerics import even_step, matmul
 from jaxrc._core.tracing import arrays_for
 from jaxrc._core.types import Array
-from jaxrc.classes._networks.proof.rules import Data, Pass, Sizes, total
+from jaxrc.classes._networks.proof.rules import Measured, Pass, Sizes, total
 
 ORDERS = np.array([2, 4, 6, 8, 12, 16, 24, 32, 48])
 GAUSSIAN = np.array([math.prod(range(1, p, 2)) ** (1 / p) for p in ORDERS.tolist()])
@@ -23,7 +23,7 @@ _WORK, _HELD = 2**33, 2**22
 
 
 def entries(
-    layer: Data, array: Annotated[Array, "rows ..."], dtype: DTypeLike | None = float
+    layer: Measured, array: Annotated[Array, "rows ..."], dtype: DTypeLike | None = float
 ) -> Annotated[Array, "positions channels rows"]:
     """The layer's values for some examples."""
     xp = arrays_for(array)

@@ -26,12 +26,12 @@ from jaxrc.classes._networks.proof.indices import grouped, numbered
 from jaxrc.classes._networks.proof.reading import ROW, read
 from jaxrc.classes._networks.proof.rules import (
     Activate,
-    Data,
+    Added,
     Layer,
+    Measured,
     Pass,
     Product,
     Sizes,
-    Sum,
     total,
 )
 from jaxrc.classes.base import ScoreRange
@@ -93,7 +93,7 @@ class Peeling:
         self.output, self.varying = scores.layer(table), varying.layer(table)
         self.layers = _in_order(self.output, self.varying)
         self.modes = (False, True) if _has_centre(self.layers) else (False,)
-        data = [layer for layer in self.layers if isinstance(layer, Data)]
+        data = [layer for layer in self.layers if isinstance(layer, Measured)]
         if True in self.modes:
             data += [
                 each.centre for each in self.layers if isinstance(each, Product) and each.change
@@ -130,7 +130,7 @@ class Peeling:
 
     def _range(self, arrays: dict[int, Array]) -> tuple[Array, dict[Layer, Array]]:
         """Some examples' range of scores; and the largest value into activations and in data."""
-        xp, sizes = self.xp, dict[Data, Sizes]()
+        xp, sizes = self.xp, dict[Measured, Sizes]()
         run = Pass(xp, np.full((1, 1), math.inf), xp.ones((1, len(arrays[ROW]))), sizes, {})
         for layer in self.data:
             values = xp.abs(moments.entries(layer, arrays[layer.array]))
@@ -158,12 +158,12 @@ class Peeling:
         xp = jnp if is_traced(factors) else self.xp
         factors = xp.ones(len(self.x)) if factors is None else xp.asarray(factors, float)
         peaks = {layer: divisor(known(self.reach[layer].max())) for layer in self.data}
-        grams: dict[Data, Array | float] = dict.fromkeys(self.data, 0.0)
+        grams: dict[Measured, Array | float] = dict.fromkeys(self.data, 0.0)
         for rows, arrays in self._pieces():
             for layer, peak in peaks.items():
                 values = moments.entries(layer, arrays[layer.array]) / peak
                 grams[layer] += moments.gram(values * factors[None, None, rows], len(self.x))
-        ones, sizes = total(abs(factors), 2) * moments.GAUSSIAN[None], dict[Data, Sizes]()
+        ones, sizes = total(abs(factors), 2) * moments.GAUSSIAN[None], dict[Measured, Sizes]()
         run = Pass(xp, moments.ORDERS[None], ones, sizes, self.reach)
         for layer, gram in grams.items():
             sizes[layer] = moments.sizes(run, xp.asarray(gram), layer.channels).times(peaks[layer])
@@ -189,7 +189,7 @@ class Peeling:
         It is concave in E‖S‖ and E|Σσ|, and grows in proportion to the two. So it lies under the
         plane whose slopes are those of its secants from below.
         """
-        users = [each for each in self.layers if any(isinstance(s, Data) for s in each.sources)]
+        users = [each for each in self.layers if any(isinstance(s, Measured) for s in each.sources)]
         if len(users) != 1 or not isinstance(first := users[0], Product) or first.positions > 1:
             return None
         table, root = first.centre, first.centre.channels**0.5
@@ -231,7 +231,7 @@ def _stripped(scores: Hidden) -> tuple[Activate | None, Hidden]:
     layer = scores.source
     last = layer if isinstance(layer, Activate) else None
     layer = layer if last is None else last.sources[0]
-    while isinstance(layer, Sum):
+    while isinstance(layer, Added):
         first, *others = [each for each in layer.sources if not each.fixed] or layer.sources
         if others or first.positions != layer.positions:
             break

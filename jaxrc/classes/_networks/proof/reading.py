@@ -18,15 +18,15 @@ from jaxrc._core.tracing import arrays_for, is_traced
 from jaxrc._core.types import Array
 from jaxrc._lipschitz.interpreter import IDENTITIES
 from jaxrc._lipschitz.rules import RULES
-from jaxrc.classes._networks.proof.arrays import Features, Free, Hidden, Step, Weights
+from jaxrc.classes._networks.proof.arrays import Features, Free, Hidden, Operation, Weights
 from jaxrc.classes._networks.proof.indices import MOVES, grouped, moved, numbered, take, windows
-from jaxrc.classes._networks.proof.rules import Joined, Largest, Product, Scale, Sum
+from jaxrc.classes._networks.proof.rules import Added, Joined, Largest, Product, Scale
 
 ROW = 0
 """The number of the example's own array. Each result of an equation has the next number."""
 
 _FLOATS = (np.float32, np.float64)
-_POOLS: dict[str, type[Sum | Largest]] = {"sum": Sum, "max": Largest, "min": Largest}
+_POOLS: dict[str, type[Added | Largest]] = {"sum": Added, "max": Largest, "min": Largest}
 
 
 class _Unread(NamedTuple):
@@ -257,7 +257,7 @@ def _convolution(
 
 
 def _pooled(
-    eqn: JaxprEqn, values: Hidden, pool: type[Sum | Largest], shape: tuple[int, ...]
+    eqn: JaxprEqn, values: Hidden, pool: type[Added | Largest], shape: tuple[int, ...]
 ) -> Hidden:
     """A sum or a maximum over windows, or over whole axes."""
     places, params = numbered(*values.shape), eqn.params
@@ -274,7 +274,9 @@ def _pooled(
         members = windows(places, *(params[name] for name in names))
     members = members.reshape(math.prod(shape), -1)
     positions = np.asarray(take(values.positions, members))
-    if pool is Sum and (positions == positions[:, :1]).all():  # over channels: a product with ones
+    if (
+        pool is Added and (positions == positions[:, :1]).all()
+    ):  # over channels: a product with ones
         ones = Weights((1, members.shape[1]), 1.0).norms()
         layer = Product(
             (values.layer(members),), (len(members), 1), *ones, _centre(values).layer(members)
@@ -362,7 +364,7 @@ def _stepped(
         else _scalar(each, type_of(var).dtype)
         for each, var in zip(given, eqn.invars, strict=True)
     )
-    steps: dict[int, Step] = {at: step for each in hidden for at, step in each.steps.items()}
+    steps: dict[int, Operation] = {at: step for each in hidden for at, step in each.steps.items()}
     return dataclasses.replace(first, steps=steps | {number: (eqn, operands)})
 
 
@@ -404,10 +406,10 @@ def _scaled(name: str, given: list[Value], shape: tuple[int, ...]) -> Hidden | N
 
 def _combined(name: str, given: list[Value], shape: tuple[int, ...]) -> Hidden | None:
     """A bias, a skip connection, or the larger of two arrays. No bound depends on a term's sign."""
-    pool = Sum if name in ("add", "add_any", "sub") else _POOLS.get(name)
+    pool = Added if name in ("add", "add_any", "sub") else _POOLS.get(name)
     if pool is None:
         return None
-    if pool is Sum and name != "sub":
+    if pool is Added and name != "sub":
         for own, other in (given, given[::-1]):
             zero = _is_constant(other) and not is_traced(other.offset) and not np.any(other.offset)  # type: ignore[union-attr]
             if zero and isinstance(own, Hidden):

@@ -20,7 +20,7 @@ from jaxrc._core.types import Array, Scalar
 from jaxrc.classes._networks.proof.activation import UNPROVED, Activation, Split, within
 from jaxrc.sets._norms import Norms
 
-Bounds: TypeAlias = Annotated[Array, "positions columns"]
+Limits: TypeAlias = Annotated[Array, "positions columns"]
 
 
 class Sizes(NamedTuple):
@@ -33,10 +33,10 @@ class Sizes(NamedTuple):
         sided: The same for the positive part of Σ σ_i g(x_i).
     """
 
-    norm: Bounds
-    entry: Bounds
-    shared: Bounds
-    sided: Bounds
+    norm: Limits
+    entry: Limits
+    shared: Limits
+    sided: Limits
 
     def times(self, factor: Array | Scalar) -> "Sizes":
         """For the values multiplied by one number."""
@@ -79,7 +79,7 @@ class Pass:
     xp: ModuleType
     order: np.ndarray
     ones: Array
-    data: dict["Data", Sizes]
+    data: dict["Measured", Sizes]
     reach: dict["Layer", Array]
     change: bool = False
 
@@ -108,10 +108,10 @@ class Pass:
     def tight(
         self,
         channels: int,
-        norm: Bounds,
-        entry: Bounds,
-        shared: Bounds | None = None,
-        sided: Bounds | None = None,
+        norm: Limits,
+        entry: Limits,
+        shared: Limits | None = None,
+        sided: Limits | None = None,
     ) -> Sizes:
         """The sizes, each lowered to what the others imply."""
         least = self.xp.minimum
@@ -194,7 +194,7 @@ class Layer(abc.ABC):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Data(Layer):
+class Measured(Layer):
     """The entries `index` of an array that depends on the example alone; −1 stands for 0."""
 
     array: int
@@ -235,7 +235,7 @@ class Product(Layer):
 
     whole: Norms
     change: Norms | None
-    centre: Data
+    centre: Measured
     entrywise: bool = False
 
     def sizes(self, run: Pass, *given: Sizes) -> Sizes:
@@ -287,7 +287,7 @@ class Joined(Layer):
         return Sizes(*map(run.xp.concatenate, zip(*given, strict=True)))
 
 
-class Sum(Layer):
+class Added(Layer):
     """Each position adds up its own run of consecutive positions from each source."""
 
     def sizes(self, run: Pass, *given: Sizes) -> Sizes:
@@ -306,7 +306,7 @@ def _terms(run: Pass, positions: int, given: Sequence[Sizes]) -> Sizes:
 
 
 class Largest(Layer):
-    """As `Sum`, but the largest of the terms, or the least."""
+    """As `Added`, but the largest of the terms, or the least."""
 
     def sizes(self, run: Pass, *given: Sizes) -> Sizes:
         terms = _terms(run, self.positions, given)
