@@ -249,7 +249,7 @@ def _measure(parts: Parts, spread: jax.Array) -> tuple[Sigmoid, jax.Array, jax.A
         return parts.link(inner(place))
 
     one = jnp.ones_like(parts.inner)
-    far = jax.vmap(link)(jnp.array([80, 70, -80, -70, 0], one.dtype)[:, None, None] * one)
+    far = jax.vmap(link)(jnp.array([80, 70, -80, -70, 0], one.dtype)[:, None, None] * one[None])
     hi, limited = far[0], jnp.abs(far[1] - far[0]) + jnp.abs(far[3] - far[2])
     # A link with no lower limit, like min(s, 1), is taken to follow a score that is never negative.
     whole = limited < 0.01 * jnp.abs(hi - far[2])

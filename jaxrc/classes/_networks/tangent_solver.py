@@ -164,7 +164,7 @@ def _rescaled(z: jax.Array) -> tuple[jax.Array, jax.Array]:
     The size is a sum, since the CPU's max would drop NaN.
     """
     z = at_least_float32(z)
-    size = divisor(jnp.abs(held(z)).sum())
+    size = jnp.asarray(divisor(jnp.abs(held(z)).sum()))
     return z / size, size
 
 
