@@ -192,7 +192,9 @@ class AscentSolver(Solver):
                 return jax.tree.map(lambda both, one: both.at[turn].set(one), results, new)
 
             blank = jnp.full((2, *sides.shape[:2]), jnp.nan, sides.dtype)
-            results = lax.fori_loop(0, 1 + checked.any(), again, (blank, blank > 0, blank > 0))
+            results = lax.fori_loop(
+                0, jnp.where(checked.any(), 2, 1), again, (blank, blank > 0, blank > 0)
+            )
             value, stuck, failed = (part[0] for part in results)
             # Any offset of the scores cancels between the sides.
             usual, longer = value.mean(1), jnp.fmax(*results[0]).mean(1)
