@@ -9,7 +9,7 @@ from jax import lax
 from jaxrc._core.keys import NORMALS, SIGNS, Words, random_words
 from jaxrc._core.numerics import ceil_div
 from jaxrc._core.pytree import pytree
-from jaxrc._signs.law import GAUSSIAN, RADEMACHER
+from jaxrc._signs.law import GAUSSIAN
 from jaxrc._signs.operator import Signs, from_bits
 
 
@@ -22,10 +22,6 @@ class Independent(Signs):
     """
 
     key: Words
-
-    @property
-    def plain(self) -> bool:
-        return self.factors is None and self.law == RADEMACHER
 
     def base(self, rows: jax.Array) -> jax.Array:
         first = jnp.uint32(self.first)

@@ -51,11 +51,6 @@ class Signs(abc.ABC):
         return 1
 
     @property
-    def plain(self) -> bool:
-        """Whether every multiplier is known to be +1 or −1."""
-        return False
-
-    @property
     def enumerated(self) -> bool:
         """Whether the draws are half of all sign vectors, and leave the other half to −σ."""
         return False

@@ -1,5 +1,6 @@
 """Decision stumps, by one walk along each sorted column."""
 
+import dataclasses
 import math
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import DTypeLike
 
 from jaxrc._core.compiling import compiled
 from jaxrc._core.device import host_buffer, profile
@@ -17,7 +19,7 @@ from jaxrc._core.pytree import pytree
 from jaxrc._core.tracing import arrays_for, is_traced
 from jaxrc._core.types import Array, Index, Scalar
 from jaxrc._data.sample import Sample
-from jaxrc._signs import Signs
+from jaxrc._signs import RADEMACHER, Signs
 from jaxrc.classes.base import FunctionClass, Problem, Solver, Suprema
 
 MAX_ENTRIES = 2**31 - 1
@@ -72,26 +74,10 @@ class _Walks(Solver):
     order: Annotated[Array, "columns rows"]
 
     def solve(self, signs: Signs, key: Words) -> Suprema:
-        (columns, rows), table = self.order.shape, _spelled(signs)
-        whole = table.dtype == np.int8
-        dtype = (np.int16 if rows < 2**15 else np.int32) if whole else table.dtype
-        width, height = profile().walk_tile(columns, rows, table[0].nbytes)
-
-        def tile(column: Index, width: int) -> tuple[jax.Array, ...]:
-            def walk(ends: tuple[jax.Array, ...], row: Index, height: int) -> tuple[jax.Array, ...]:
-                order = lax.dynamic_slice(self.order, (column, row), (width, height)).T
-                steps = table.at[jnp.maximum(order, ~order)].get(mode="promise_in_bounds")
-                # No sum is below −rows, or −inf, so inside a tie the restart never wins.
-                floors = jnp.where(order < 0, -rows if whole else -jnp.inf, 0).astype(dtype)
-                return lax.scan(_extend, ends, (steps, floors))[0]
-
-            start: tuple[jax.Array, ...] = (jnp.zeros((width, table.shape[1]), dtype),) * 2
-            return tuple(end.max(0) for end in fold_pieces(rows, height, walk, start))
-
-        real = np.float32 if whole else dtype
-        most, least = (end.max(0).astype(real) for end in map_pieces(columns, width, tile))
-        total = table.sum(0, dtype).astype(real)
-        found = jnp.maximum(2 * most - total, 2 * least + total).reshape(signs.size, signs.blocks)
+        if signs.law == RADEMACHER and signs.factors is not None:
+            found = _quickest(self.order, signs)
+        else:
+            found = _suprema(self.order, signs, whole=signs.law == RADEMACHER)
         return Suprema(found, found)
 
     def bounds(self, factors: Array | None, symmetrized: bool = False) -> dict[str, Scalar]:
@@ -110,6 +96,44 @@ class _Walks(Solver):
         return profile().walk_seconds(*self.order.shape) * size
 
 
+def _suprema(order: Array, signs: Signs, whole: bool = False) -> jax.Array:
+    """Of shape (size, blocks). If the multipliers are `whole`, short integers are twice as fast."""
+    (columns, rows), real = order.shape, jax.eval_shape(signs.spell).dtype
+    table = _spelled(signs, np.int8 if whole else real)
+    dtype = (np.int16 if rows < 2**15 else np.int32) if whole else real
+    width, height = profile().walk_tile(columns, rows, table.shape[1] * table.dtype.itemsize)
+
+    def tile(column: Index, width: int) -> tuple[jax.Array, ...]:
+        def walk(ends: tuple[jax.Array, ...], row: Index, height: int) -> tuple[jax.Array, ...]:
+            part = lax.dynamic_slice(order, (jnp.int32(column), jnp.int32(row)), (width, height)).T
+            steps = table.at[jnp.maximum(part, ~part)].get(mode="promise_in_bounds")
+            # No sum is below −rows, or −inf, so inside a tie the restart never wins.
+            floors = jnp.where(part < 0, -rows if whole else -jnp.inf, 0).astype(dtype)
+            return lax.scan(_extend, ends, (steps, floors))[0]
+
+        start: tuple[jax.Array, ...] = (jnp.zeros((width, table.shape[1]), dtype),) * 2
+        return tuple(end.max(0) for end in fold_pieces(rows, height, walk, start))
+
+    most, least = (end.max(0).astype(real) for end in map_pieces(columns, width, tile))
+    total = table.sum(0, dtype).astype(real)
+    return jnp.maximum(2 * most - total, 2 * least + total).reshape(signs.size, signs.blocks)
+
+
+@jax.custom_jvp
+def _quickest(order: Array, signs: Signs) -> jax.Array:
+    """In integers if all factors that are not 0 have one size, as for masks and the 0-1 loss."""
+    factors = signs.factor(jnp.arange(signs.rows))
+    size, units = jnp.abs(factors).max(), dataclasses.replace(signs, factors=jnp.sign(factors))
+    return lax.cond(
+        ((factors == 0) | (jnp.abs(factors) == size)).all(),
+        lambda: size * _suprema(order, units, whole=True),
+        lambda: _suprema(order, signs),
+    )
+
+
+_quickest.defjvp(lambda given, changes: jax.jvp(_suprema, given, changes))
+
+
 def _extend(
     ends: tuple[jax.Array, ...], row: tuple[jax.Array, jax.Array]
 ) -> tuple[tuple[jax.Array, ...], None]:
@@ -118,14 +142,14 @@ def _extend(
     return (jnp.maximum(ends[0] + step, floor), jnp.maximum(ends[1] - step, floor)), None
 
 
-def _spelled(signs: Signs) -> Annotated[jax.Array, "rows draws"]:
-    """The signs of each row side by side, as bytes where they are plain ±1."""
+def _spelled(signs: Signs, dtype: DTypeLike) -> Annotated[jax.Array, "rows draws"]:
+    """The signs of each row side by side."""
     draws = signs.size * signs.blocks
-    dtype = np.int8 if signs.plain else jax.eval_shape(signs.spell).dtype
 
     def write(table: jax.Array, row: Index, height: int) -> jax.Array:
-        part = signs.spell(row + jnp.arange(height)).reshape(draws, height).T.astype(dtype)
-        return lax.dynamic_update_slice_in_dim(table, part, row, 0)
+        part = signs.spell(row + jnp.arange(height)).reshape(draws, height).astype(dtype)
+        # Fused with the transposition, spelling takes ten times as long.
+        return lax.dynamic_update_slice_in_dim(table, lax.optimization_barrier(part).T, row, 0)
 
     step = profile().step(signs.rows, 8 * draws)
     return fold_pieces(signs.rows, step, write, jnp.zeros((signs.rows, draws), dtype))

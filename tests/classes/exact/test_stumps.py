@@ -4,9 +4,6 @@ import pytest
 
 import jaxrc
 from jaxrc import Finite, Stumps, compose, estimate, losses
-from jaxrc._engine.bind import bind
-from jaxrc._signs import Given
-from jaxrc.classes.base import pytree, solved
 from tests.oracles import finite_complexity, normal, stump_table
 
 X = np.column_stack([normal(11, 2).round(), np.full(11, 3.0), normal(11, seed=1)])
@@ -45,17 +42,21 @@ def cases(x):
     return (Stumps(), x), (Finite(), stump_table(x))
 
 
-@pytree
-class PlainGiven(Given):
-    plain = True
-
-
 @pytest.mark.parametrize("rows", [2**15 - 1, 40_000])
 def test_long_runs_of_one_sign_do_not_overflow_the_integers(rows):
     x = np.column_stack([np.arange(rows) // 5000, np.zeros(rows)])
     signs = np.stack([np.ones(rows), -np.ones(rows), np.where(np.arange(rows) < 5000, 1, -1)])
-    solver = bind(Stumps(), x, None, key=0).problem.solver
-    assert solved(solver, PlainGiven.of(signs), None).plus.tolist() == [[rows] * 3]
+    assert jaxrc.suprema(Stumps(), x, signs).tolist() == [1, 1, 1]
+
+
+def test_a_gradient_reaches_a_loss_whose_factors_all_have_one_size():
+    def value(margin):
+        return estimate(compose(losses.ramp(margin), Stumps()), X[:6], Y[:6], key=0).value
+
+    # On ±1 the ramp takes the values 1 − 1/margin and 1, so it is the class over 2·margin.
+    assert jax.jit(jax.grad(value))(2.0) == pytest.approx(
+        -finite_complexity(stump_table(X[:6])) / 8
+    )
 
 
 def test_the_zero_one_loss_is_exact_and_has_half_the_complexity():
