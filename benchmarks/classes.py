@@ -1,7 +1,7 @@
 """Stumps, Gaussian complexity and Learner beside what a user would write with NumPy.
 
 Run `python -m benchmarks.classes [NAME ...]` from the repository's root, on Linux. `many_stumps`
-takes minutes, and runs only when named. Ratios to NumPy are of time to equal standard error.
+runs only when named. Ratios to NumPy are of time to equal standard error.
 """
 
 import functools

@@ -109,10 +109,9 @@ class Profile:
         share = 2 if one_pass else 16
         return self.step(rows, runs * each / share, least=math.ceil(2 * size / each))
 
-    def walk_batch(self, columns: int, rows: int) -> int:
-        """For walks along sorted columns, which spell out every draw, in up to 256 MB."""
-        wanted = self.tile / 2**13 * max(1, 16 // columns)
-        return floor_pow2(max(8, min(wanted, 32 * self.tile / rows)))
+    def walk_batch(self, rows: int) -> int:
+        """For walks along sorted columns, which spell out every draw."""
+        return floor_pow2(max(8, min(self.tile / 2**13, 32 * self.tile / rows)))
 
     def walk_tile(self, columns: int, rows: int, row_bytes: int) -> tuple[int, int]:
         """The columns and rows to gather at once, where one row's signs take so many bytes."""

@@ -90,7 +90,7 @@ class _Walks(Solver):
         return 2.0 if factors is None else 2 * jnp.abs(factors).max()
 
     def batch(self, size: int) -> int:
-        return ceil_div(profile().walk_batch(*self.order.shape), floor_pow2(size))
+        return ceil_div(profile().walk_batch(self.order.shape[1]), floor_pow2(size))
 
     def seconds(self, size: int) -> float:
         return profile().walk_seconds(*self.order.shape) * size
@@ -143,16 +143,13 @@ def _extend(
 
 
 def _spelled(signs: Signs, dtype: DTypeLike) -> Annotated[jax.Array, "rows draws"]:
-    """The signs of each row side by side."""
+    """The signs of each row side by side, and then some rows of zeros."""
     draws = signs.size * signs.blocks
-
-    def write(table: jax.Array, row: Index, height: int) -> jax.Array:
-        part = signs.spell(row + jnp.arange(height)).reshape(draws, height).astype(dtype)
-        # Fused with the transposition, spelling takes ten times as long.
-        return lax.dynamic_update_slice_in_dim(table, lax.optimization_barrier(part).T, row, 0)
-
-    step = profile().step(signs.rows, 8 * draws)
-    return fold_pieces(signs.rows, step, write, jnp.zeros((signs.rows, draws), dtype))
+    step = min(profile().step(signs.rows, 16 * draws), ceil_div(signs.rows, 2))
+    rows = jnp.arange(ceil_div(signs.rows, step) * step).reshape(-1, step)
+    # The loop keeps the spelling out of the transposition, where it would take ten times as long.
+    parts = lax.map(lambda some: signs.spell(some).reshape(draws, step).astype(dtype), rows)
+    return parts.swapaxes(1, 2).reshape(-1, draws)
 
 
 @compiled
