@@ -149,16 +149,16 @@ def gaussian() -> Rows:
 def learner() -> Rows:
     """The time over a plain loop of as many fits and predictions."""
     for model, x, draws, jobs in [
-        (DecisionTreeClassifier(max_depth=1), normal(200, 5), 256, 1),
-        (LogisticRegression(), normal(1000, 20), 256, 1),
-        (DecisionTreeClassifier(max_depth=6), normal(2000, 20), 100, 1),
-        (RandomForestClassifier(30), normal(500, 10), 128, -1),
+        (DecisionTreeClassifier(max_depth=1, random_state=0), normal(200, 5), 256, 1),
+        (LogisticRegression(random_state=0), normal(1000, 20), 256, 1),
+        (DecisionTreeClassifier(max_depth=6, random_state=0), normal(2000, 20), 100, 1),
+        (RandomForestClassifier(30, random_state=0), normal(500, 10), 128, -1),
     ]:
         ours = functools.partial(
             _estimate, jaxrc.Learner(model, jobs=jobs), x, None, 0, draws=draws
         )
         own, plain = seconds(ours, functools.partial(_fits, model, x, draws), repeats=3)
-        title = f"{model!r}, {x.shape[0]:,} rows, jobs={jobs}"
+        title = f"{type(model).__name__}, {len(x):,} × {x.shape[1]}, jobs={jobs}"
         yield f"{title} / its fits", own / plain, "at most 1.1"
 
 
