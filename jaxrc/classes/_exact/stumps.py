@@ -61,7 +61,7 @@ def _ranked(columns: Annotated[Array, "columns rows"]) -> Array:
 
 def _ranked_on_host(x: np.ndarray) -> jax.Array:
     order = host_buffer(x.T.shape, np.dtype(np.int32))
-    step = profile().step(len(order), len(x) / 2)
+    step = profile().step(len(order), len(x))
     for start in range(0, len(order), step):
         order[start : start + step] = _ranked(np.ascontiguousarray(x[:, start : start + step].T))
     return jax.device_put(order)
