@@ -1,9 +1,15 @@
 import dataclasses
+import os
 
 import jax
 import pytest
 
 from jaxrc._core.device import profile, using
+
+# Most of the tests' time goes on compiling small programs, which these flags make three times as
+# quick. JAX 0.12 no longer knows the second. Set XLA_FLAGS, even to nothing, to test without them.
+QUICKLY = ["--xla_backend_optimization_level=0", "--xla_cpu_use_fusion_emitters=false"]
+os.environ.setdefault("XLA_FLAGS", " ".join(QUICKLY[: 2 if jax.__version_info__ < (0, 11) else 1]))
 
 
 @pytest.fixture

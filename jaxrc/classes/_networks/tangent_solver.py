@@ -158,7 +158,7 @@ def at_least_float32(z: jax.Array) -> jax.Array:
     return z.astype(np.float64 if z.dtype == np.float64 else np.float32)
 
 
-def _rescaled(z: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _rescaled(z: jax.Array) -> tuple[jax.Array, Scalar]:
     """`z`, in at least float32, over a size that keeps its squares in range; and that size.
 
     The size is a sum, since the CPU's max would drop NaN.

@@ -53,7 +53,7 @@ OPERATIONS = {
     "softplus": lambda h, new: jax.nn.softplus(3 * h),
     "batch of matrices": lambda h, new: jnp.einsum("npc,pcd->npd", h, new(*h.shape[1:], 2)),
     "normalisation": lambda h, new: (h - new(h.shape[2], frozen=True)) / np.float32(0.7),
-    "zero padding": lambda h, new: jnp.cos(jnp.pad(h, ((0, 0), (0, 0), (0, 1)))),
+    "zero padding": lambda h, new: jax.nn.silu(jnp.pad(h, ((0, 0), (0, 0), (0, 1)))) + 1,
 }
 DATA = (
     lambda rng: np.ones((ROWS, 2, 2)),

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 
 import jaxrc
 from jaxrc import Parametric, certify, compose, contract, estimate, losses
@@ -98,6 +99,15 @@ def test_a_frozen_encoder_needs_no_rule():
         (
             lambda x, w, v: jnp.sign(x @ w) @ v,
             "no Lipschitz constant .* 'sign', after the parameter 'w'",
+        ),
+        (lambda x, w, v: (x @ w + np.float32([0, 0, 0, -np.inf])).max(1), "not finite"),
+        (lambda x, w, v: x[:, :0] @ w[:0] @ v, "empty"),
+        (
+            lambda x, w, v: (
+                lax.reduce_window(x @ w[:, :3], -np.inf, lax.max, (1, 1), (1, 1), ((0, 0), (0, 1)))
+                @ v
+            ),
+            "nothing but padding",
         ),
         (lambda x, w, v: jnp.sort(x @ w) @ v, "primitive 'sort'"),
         (lambda x, w, v: (x @ w).astype(jnp.bfloat16) @ v, "rounds to bfloat16"),

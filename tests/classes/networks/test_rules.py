@@ -94,7 +94,7 @@ def test_relu_costs_more_than_a_constant_where_channels_share_no_budget():
 def test_an_activation_costs_more_than_its_constant():
     sets = [(Ball(), (1, 1024)), (Ball(), (1024,))]
     at_zero = upper(lambda x, w, v: jax.nn.sigmoid(x @ w) @ v, np.zeros((3, 1)), *sets)
-    assert 16 * 1.5 <= at_zero < 16 * 3**0.5 * 1.001  # ½ √units E|Σσ|
+    assert at_zero == pytest.approx(16 * 1.5)  # ½ √units E|Σσ|
     # With k equal units, the root mean square of the supremum passes that of the linear class.
     x, k = np.array([1.0, 1.0, 2.0]), np.arange(1, 1025)[:, None]
     sums = np.abs(all_signs(3) @ (k**0.5 * np.tanh(x / k**0.5)).T).max(1)
@@ -127,6 +127,7 @@ def test_the_moments_hold_and_are_sharp_with_many_directions(x):
         (jax.nn.relu, False, True),
         (jax.nn.sigmoid, True, False),
         (jax.nn.silu, False, False),
+        (lambda z: jnp.abs(z) * z.astype(bool).astype(z.dtype) + z**2, False, False),
         (lambda z: z * jnp.cos(z) + 2, True, False),
         (lambda z: jnp.tanh(z + 1), False, False),
         (lambda z: jax.nn.sigmoid(z) * z**2, False, False),
@@ -140,6 +141,46 @@ def test_what_is_proved_about_an_activation(function, odd, homogeneous):
     for linear, kink, rest in found.splits:
         steepest = np.abs(np.diff(values - linear * z - kink * abs(z)) / 0.01).max()
         assert steepest - 1e-12 <= within(rest, np.array(3.0)) <= 1.5 * steepest + 1e-12
+
+
+def test_an_overflow_under_jit_is_not_taken_for_zero():
+    def deep(w, x):
+        h = x[:, :, None]
+        for each in w[:4]:
+            h = jnp.tanh(h @ each)
+        return h.reshape(len(x), -1) @ w[4]
+
+    init = lambda key: [*jnp.zeros((4, 1, 1)), jnp.zeros(2)]  # noqa: E731
+    cls, x = jaxrc.Parametric(deep, init, [*[Ball(1e10)] * 4, Ball()]), np.float32(normal(4, 2))
+    attained = np.linalg.norm(all_signs(4) @ np.sign(x), axis=1).mean() / 4
+    assert attained < jax.jit(lambda x: jaxrc.estimate(cls.upper(), x, key=0).value)(x) < 1.5
+
+
+def test_a_position_far_smaller_than_another_still_counts_under_jit():
+    cls = jaxrc.Parametric(lambda w, x: (x[:, :, None] @ w)[:, 1], lambda key: jnp.ones(1), Ball())
+    found = jax.jit(lambda x: jaxrc.estimate(cls.upper(), x, key=0).value)
+    assert found(np.float32([[1e10, 1e-12]] * 4)) == pytest.approx(5e-13, rel=1e-3, abs=0)
+
+
+def test_padding_after_a_last_activation_is_in_the_range():
+    apply = lambda w, x: jnp.pad(jax.nn.sigmoid(x @ w), ((0, 0), (0, 1)))  # noqa: E731
+    cls = jaxrc.Parametric(apply, lambda key: jnp.ones((2, 1)), Ball(0.1))
+    lo, hi, _ = Peeling(cls.describe(make_sample(cls, normal(3, 2), None)[0]), False).scores
+    assert (lo <= 0).all()
+    assert (hi > 0.5).all()
+
+
+def test_a_fixed_mask_may_be_written_with_where():
+    x, mask, sets = normal(40, 3), np.array([True, False, True]), [(Ball(), (3, 3)), (Ball(), (3,))]
+    found = [
+        upper(lambda x, w, v, keep=keep: keep(x @ keep(w)) @ v, x, *sets)
+        for keep in (
+            lambda z: z * mask,
+            lambda z: jnp.where(mask, z, 0),
+            lambda z: jnp.where(~mask, 0, z),
+        )
+    ]
+    assert found == pytest.approx([found[0]] * 3)
 
 
 def test_windows_are_those_of_a_convolution():

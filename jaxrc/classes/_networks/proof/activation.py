@@ -111,7 +111,7 @@ def _tables(function: Callable[..., jax.Array]) -> np.ndarray:
     return np.where(np.abs(found) < UNPROVED, found, unknown)
 
 
-_ODD = ("neg", "tanh", "sin", "sinh", "asinh", "atan", "erf", "sign", "convert_element_type")
+_ODD = ("neg", "tanh", "sin", "sinh", "asinh", "atan", "erf", "sign")
 _EVEN = ("abs", "square", "cos", "cosh")
 
 
@@ -130,6 +130,8 @@ def _parity(eqn: JaxprEqn, given: list[str]) -> list[str]:
         found = "shifted"
     elif given == ["odd"] and name == "integer_pow":
         found = "odd" if eqn.params["y"] % 2 else "even"
+    elif given == ["odd"] and name == "convert_element_type":
+        found = "even" if eqn.params["new_dtype"] == np.bool_ else "odd"
     elif given == ["odd"]:
         found = "odd" if name in _ODD else "even" if name in _EVEN else found
         found = "shifted" if name == "logistic" else found

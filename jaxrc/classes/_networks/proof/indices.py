@@ -40,11 +40,9 @@ def moved(eqn: JaxprEqn, places: Sequence[np.ndarray], others: Sequence[Array]) 
     for var in eqn.outvars:
         _checked(type_of(var).size)
     if eqn.primitive.name == "gather":
-        eqn = eqn.replace(params=eqn.params | {"fill_value": -2})
+        eqn = eqn.replace(params=eqn.params | {"fill_value": -1})
     with jax.core.eval_context():
         found = list(map(np.asarray, evaluate(eqn, [*places, *others])))
-    if any(each.min(initial=0) < -1 for each in found):
-        raise NoProofError("an index is out of bounds")
     return found
 
 

@@ -85,6 +85,8 @@ class Peeling:
         shapes = [type_of(var).shape for var in arrays]
         parameters = list(map(_parameter, described.sets, shapes, described.names))
         self.centre = [each.offset for each in parameters]
+        for each in parameters:  # a bad traced radius, which a bounded activation would hide
+            self.valid = self.valid + known(0 * self.xp.sum(each.factor))
         scores, middle = read(self.one, parameters, self.x.shape[1:])
         self.outputs, self.middle = scores.index.size, middle.layer(numbered(1, scores.index.size))
         table = grouped(scores.positions.reshape(-1, 1))[0]
@@ -101,6 +103,11 @@ class Peeling:
         self.data = list(dict.fromkeys(data))
         pieces = [self._range(arrays) for _, arrays in self._pieces()]
         ends = self.xp.concatenate([piece[0] for piece in pieces], 1)
+        if not (is_traced(ends) or np.isfinite(ends).all()):
+            raise NoProofError(
+                "the network's range overflows, or it holds a value that is not finite"
+            )
+        self.valid = self.valid * require(self.xp.isfinite(ends).all(), "")
         self.scores = ScoreRange(ends[0], ends[1], "proved").widened(_ROOM)
         self.reach = {
             layer: functools.reduce(self.xp.maximum, [piece[1][layer] for piece in pieces])
@@ -149,7 +156,7 @@ class Peeling:
             lo, hi = xp.fmax(lo, middle.min(0) - room), xp.fmin(hi, middle.max(0) + room)
         largest = run.reach | {layer: each.entry for layer, each in sizes.items()}
         return xp.stack([lo, hi]), {
-            layer: held(each.max(keepdims=True)) for layer, each in largest.items()
+            layer: held(each.max(1, keepdims=True)) for layer, each in largest.items()
         }
 
     @_QUIETLY
@@ -157,11 +164,11 @@ class Peeling:
         """The least closed form for E sup Σ factor_i σ_i f(x_i); and a bound that may be less."""
         xp = jnp if is_traced(factors) else self.xp
         factors = xp.ones(len(self.x)) if factors is None else xp.asarray(factors, float)
-        peaks = {layer: divisor(known(self.reach[layer].max())) for layer in self.data}
+        peaks = {each: xp.where(self.reach[each] > 0, self.reach[each], 1) for each in self.data}
         grams: dict[Measured, Array | float] = dict.fromkeys(self.data, 0.0)
         for rows, arrays in self._pieces():
             for layer, peak in peaks.items():
-                values = moments.entries(layer, arrays[layer.array]) / peak
+                values = moments.entries(layer, arrays[layer.array]) / peak[..., None]
                 grams[layer] += moments.gram(values * factors[None, None, rows], len(self.x))
         ones, sizes = total(abs(factors), 2) * moments.GAUSSIAN[None], dict[Measured, Sizes]()
         run = Pass(xp, moments.ORDERS[None], ones, sizes, self.reach)

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -110,7 +111,7 @@ class _Reader:
         if all(map(_is_constant, given)):
             return _folded(eqn, given)  # type: ignore[arg-type]
         dtypes = {getattr(type_of(var), "dtype", None) for var in (*eqn.invars, *eqn.outvars)}
-        if name in IDENTITIES or (
+        if name in (*IDENTITIES, "device_put", "optimization_barrier") or (
             name == "convert_element_type" and all(d in _FLOATS for d in dtypes)
         ):
             return given
@@ -119,26 +120,37 @@ class _Reader:
                 _array(each, type_of(var).dtype)
                 for each, var in zip(given[1:], eqn.invars[1:], strict=True)
             ]
-            if not is_traced(others):
-                return [
-                    given[0].at(places)
-                    for places in moved(eqn, [numbered(*given[0].shape)], others)
-                ]
+            found = None if is_traced(others) else moved(eqn, [numbered(*given[0].shape)], others)
+            if found and all(places.min(initial=0) >= 0 for places in found):
+                return [given[0].at(places) for places in found]
         if all(isinstance(each, Features) or _is_constant(each) for each in given):
             return [
                 Features(numbered(*aval.shape), n) for aval, n in zip(avals, numbers, strict=True)
             ]
-        shape, dtype = avals[0].shape, avals[0].dtype
+        return [self._hidden(eqn, given, numbers[0])]
+
+    def _hidden(self, eqn: JaxprEqn, given: list[Value], number: int) -> Value:
+        """The result of an equation that a parameter reaches."""
+        name, shape, dtype = (
+            eqn.primitive.name,
+            *attrgetter("shape", "dtype")(type_of(eqn.outvars[0])),
+        )
         if dtype not in (*_FLOATS, np.bool_):
             raise NoProofError(f"it rounds to {dtype}")
         pool = _POOLS.get(name.removeprefix("reduce_").removeprefix("window_"))
         if name in MOVES and not MOVES[name]:
-            return [_joined(eqn, given)]
+            return _joined(eqn, given)
+        if any(0 in each.shape for each in given):
+            raise NoProofError("an array is empty")
+        if name == "select_n" and (masked := _masked(given)):
+            name, given = "mul", masked
         if name in ("dot_general", "conv_general_dilated"):
-            return [self._product(eqn, given, shape)]
+            return self._product(eqn, given, shape)
         if name.startswith("reduce_") and pool and dtype in _FLOATS:
-            return [_pooled(eqn, _hidden(given[0]), pool, shape)]
-        found = _affine(name, given, shape) or _stepped(eqn, given, shape, numbers[0])
+            return _pooled(eqn, _hidden(given[0]), pool, shape)
+        found = _affine(name, given, shape) or (
+            _stepped(eqn, given, shape, number) if name == eqn.primitive.name else None
+        )
         if found is None and dtype in _FLOATS:
             found = _scaled(name, given, shape) or _combined(name, given, shape)
         if found is None:
@@ -146,7 +158,7 @@ class _Reader:
             raise NoProofError(
                 "it joins two arrays that are both free to vary" if both else "it has none"
             )
-        return [found]
+        return found
 
     def _product(self, eqn: JaxprEqn, given: list[Value], shape: tuple[int, ...]) -> Hidden:
         """A dense layer or a convolution: a matrix times the patch at each position."""
@@ -154,7 +166,7 @@ class _Reader:
         weights, values = given if first else given[::-1]
         if not isinstance(weights, Weights) or isinstance(values, Weights):
             raise NoProofError(
-                "it needs weights on one side, and the example's values on the other"
+                "it needs one array of weights on one side, and the example's values on the other"
             )
         places = [numbered(*each.shape) for each in given]
         if eqn.primitive.name == "dot_general":
@@ -273,6 +285,8 @@ def _pooled(
         )
         members = windows(places, *(params[name] for name in names))
     members = members.reshape(math.prod(shape), -1)
+    if pool is Largest and (members < 0).all(1).any():
+        raise NoProofError("a window holds nothing but padding, and so is infinite")
     positions = np.asarray(take(values.positions, members))
     if (
         pool is Added and (positions == positions[:, :1]).all()
@@ -290,7 +304,7 @@ def _pooled(
 
 def _joined(eqn: JaxprEqn, given: list[Value]) -> Hidden:
     """Arrays side by side, or one with padding."""
-    zero = [isinstance(each, Weights) and each.number == 0 for each in given]
+    zero = [0 in each.shape or _is_zero(each) for each in given]
     parts = [_hidden(each).activated() for each, skip in zip(given, zero, strict=True) if not skip]
     sources = tuple(part.source for part in parts)
     channels, starts = (
@@ -310,7 +324,30 @@ def _joined(eqn: JaxprEqn, given: list[Value]) -> Hidden:
         for each, skip in zip(given, zero, strict=True)
     ]
     layer = sources[0] if len(sources) == 1 else Joined(sources, (int(starts[-1]), channels))
-    return Hidden(moved(eqn, indices, [])[0], layer, max(part.parameter for part in parts))
+    joined = Hidden(moved(eqn, indices, [])[0], layer, max(part.parameter for part in parts))
+    if not (padding := joined.index < 0).any():
+        return joined
+    # Zeros become positions of their own, so that later layers need not know of them.
+    keys = np.where(
+        padding, -1 - padding.cumsum().reshape(padding.shape) // channels, joined.positions
+    )
+    table, index = grouped(keys.reshape(-1, 1))
+    return Hidden(index.reshape(joined.shape), joined.layer(table), joined.parameter)
+
+
+def _is_zero(value: Value) -> bool:
+    return isinstance(value, Weights) and value.number == 0
+
+
+def _masked(given: list[Value]) -> list[Value] | None:
+    """The two factors of `where(mask, values, 0)` or `where(mask, 0, values)` for a fixed mask."""
+    if len(given) != 3 or not _is_constant(given[0]) or not any(map(_is_zero, given[1:])):
+        return None
+    kept = 2 if _is_zero(given[1]) else 1
+    return [
+        given[kept],
+        _constant((_array(given[0], np.dtype(int)) == kept - 1).astype(np.float32)),
+    ]
 
 
 def _affine(name: str, given: list[Value], shape: tuple[int, ...]) -> Weights | None:
@@ -353,11 +390,6 @@ def _stepped(
     )
     if not alike or len(hidden) + len(numbers) < len(given):
         return None
-    if first.index.min(initial=0) < 0:  # padding is a value like any other from here on
-        table, index = grouped(first.positions.reshape(-1, 1))
-        first = Hidden(
-            index.reshape(shape), dataclasses.replace(first, steps={}).layer(table), first.parameter
-        )
     operands = tuple(
         max(each.steps, default=None)
         if isinstance(each, Hidden)

@@ -56,10 +56,10 @@ def total(values: Array, power: Array | float, axis: int = 0) -> Array:
     power = 2 if np.all(power == 2) else np.reshape(power, (1,) * (values.ndim - 1) + (-1,))
     if xp is np:
         return peak * (np.sum(shares**power, axis, keepdims=True) ** (1 / power)).squeeze(axis)
-    live = shares > 0
+    live = shares != 0  # NaN, from an infinite value, must not pass for 0
     sums = xp.sum(xp.where(live, xp.where(live, shares, 1) ** power, 0), axis, keepdims=True)
     return xp.where(
-        live.any(axis), peak * (xp.where(sums > 0, sums, 1) ** (1 / power)).squeeze(axis), 0
+        live.any(axis), peak * (xp.where(sums != 0, sums, 1) ** (1 / power)).squeeze(axis), 0
     )
 
 
@@ -87,7 +87,9 @@ class Pass:
         """The sizes of `layers`, which come after their sources."""
         found: dict[Layer, Sizes] = {}
         for layer in layers:
-            found[layer] = layer.sizes(self, *(found[source] for source in layer.sources))
+            sizes = layer.sizes(self, *(found[source] for source in layer.sources))
+            # After an overflow nothing is known, and a maximum could drop a NaN.
+            found[layer] = Sizes(*(self.xp.where(each == each, each, math.inf) for each in sizes))
         return found
 
     @property
