@@ -10,7 +10,7 @@ import jaxrc
 from jaxrc import Finite, InputError, Kernel, Linear, losses
 from jaxrc._signs import GAUSSIAN, Plan
 from jaxrc.classes.base import FunctionClass, Problem, Solver, Suprema, pytree
-from tests.oracles import assert_covers, normal
+from tests.oracles import assert_covers
 
 N, KEY = 48, np.array([0, 7], np.uint32)
 LENGTH = math.sqrt(2) * math.exp(special.gammaln((N + 1) / 2) - special.gammaln(N / 2)) / N
@@ -35,11 +35,10 @@ def test_each_draw_is_gaussian_however_it_is_batched():
 @pytest.mark.parametrize(
     ("cls", "truth", "signs"),
     [
+        (Kernel("precomputed"), LENGTH, "iid"),
         (Linear(), LENGTH, "hadamard"),
-        (Kernel("precomputed"), LENGTH, "hadamard"),
         (Linear(norm=np.inf), MEAN_SIZE, "hadamard"),
         (Finite(), LARGEST, "hadamard"),
-        (Finite(), LARGEST, "iid"),
     ],
 )
 def test_closed_forms_and_coverage(cls, truth, signs):
@@ -52,11 +51,12 @@ def test_closed_forms_and_coverage(cls, truth, signs):
 
 
 def test_masks_storage_and_jit():
-    x = normal(N, 5)
-    dense = gaussian(Linear(norm=1), x).value
-    assert gaussian(Linear(norm=1), scipy.sparse.csr_array(x)).value == pytest.approx(dense, 1e-5)
+    dense, sparse = (
+        gaussian(Finite(), x, draws=2048).value for x in (np.eye(N), scipy.sparse.eye_array(N))
+    )
+    assert sparse == pytest.approx(dense, rel=1e-5)
     padded, kept = np.eye(2 * N, N), np.arange(2 * N) < N
-    assert_covers(jax.jit(lambda x: gaussian(Finite(), x, mask=kept))(padded), LARGEST)
+    assert_covers(jax.jit(lambda x: gaussian(Finite(), x, mask=kept, signs="iid"))(padded), LARGEST)
 
 
 def test_small_samples_are_not_enumerated():

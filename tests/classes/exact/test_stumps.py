@@ -31,15 +31,12 @@ def test_only_the_order_matters_whatever_the_dtype():
     assert traced == pytest.approx(expected, rel=1e-6)
 
 
-@pytest.mark.parametrize("options", [{}, {"signs": "hadamard", "law": "gaussian"}], ids=str)
-def test_the_same_draws_as_the_table_of_all_stumps(options, small_tiles):
-    x, options = normal(301, 5).round(1), {"key": 1, "draws": 64, "signs": "iid"} | options
-    found, listed = (jaxrc.quantile(*case, level=0.5, **options) for case in cases(x))
-    np.testing.assert_allclose(found.suprema, listed.suprema, rtol=1e-5)
-
-
-def cases(x):
-    return (Stumps(), x), (Finite(), stump_table(x))
+@pytest.mark.parametrize("law", ["rademacher", "gaussian"])
+def test_each_supremum_over_many_tiles(law, small_tiles):
+    x, signs = normal(301, 5).round(1), normal(16, 301, seed=1)
+    signs = signs if law == "gaussian" else np.sign(signs)
+    truth = (signs @ stump_table(x)).max(1) / 301
+    np.testing.assert_allclose(jaxrc.suprema(Stumps(), x, signs, law=law), truth, rtol=1e-5)
 
 
 @pytest.mark.parametrize("rows", [2**15 - 1, 40_000])
@@ -63,7 +60,7 @@ def test_the_zero_one_loss_is_exact_and_has_half_the_complexity():
     loss = losses.zero_one()
     assert loss(np.array([-1.0, 0.0, 1e-30, 2.0]), np.array([1, 1, 1, 0])).tolist() == [1, 1, 0, 1]
     margins = stump_table(X) * np.where(Y, 1, -1)[:, None]
-    for cls, x in cases(X):
+    for cls, x in [(Stumps(), X), (Finite(), stump_table(X))]:
         found = estimate(compose(loss, cls), x, Y, key=0)
         assert found.kind == "unbiased"
         assert found.value == pytest.approx(finite_complexity(margins <= 0), rel=1e-6)
