@@ -103,7 +103,7 @@ class Fit:
         It gives its best point, the value there, and for each set whether it moved.
         """
         model, variant = model.explicit, index % model.variants
-        blur = self.spread * self.flat * (index // model.variants % 2)
+        blur = jnp.where(self.flat & (index // model.variants % 2 == 1), self.spread, 0)
         curvature, unflatten = ravel_pytree(self.curvature)
         widths = self.sigmoid.width
         sharpness = jnp.mean(widths / jnp.maximum(widths, _STAGES[0].blur * blur))

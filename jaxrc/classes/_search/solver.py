@@ -198,7 +198,7 @@ class AscentSolver(Solver):
             value, stuck, failed = (part[0] for part in results)
             # Any offset of the scores cancels between the sides.
             usual, longer = value.mean(1), jnp.fmax(*results[0]).mean(1)
-            details = {"usual": usual, "longer": longer, "checked": checked}
+            details = {"usual": usual, "longer": longer, "checked": jnp.ones_like(usual)}
             details = {name: jnp.where(checked, part, 0) for name, part in details.items()}
         details |= {"stuck": stuck.any(1), "non_finite": failed.any(1)}
         return value[:, 0], value[:, -1], details
