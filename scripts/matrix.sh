@@ -15,7 +15,7 @@ cd "$root"
 for pair in "3.11 jax==0.10.2" "3.12 jax==0.11.2" "3.12 jax"; do
     echo "== Python $pair"
     install "${pair% *}" "${pair#* }" -e ".[test]"
-    "$work/venv/bin/python" -m pytest -q -n 2 "$@"
+    JAXRC_TEST_AS_SHIPPED=1 "$work/venv/bin/python" -m pytest -q -n 2 "$@"
 done
 
 uv build --quiet --out-dir "$work/dist"

@@ -6,10 +6,13 @@ import pytest
 
 from jaxrc._core.device import profile, using
 
-# Most of the tests' time goes on compiling small programs, which these flags make three times as
-# quick. JAX 0.12 no longer knows the second. Set XLA_FLAGS, even to nothing, to test without them.
-QUICKLY = ["--xla_backend_optimization_level=0", "--xla_cpu_use_fusion_emitters=false"]
-os.environ.setdefault("XLA_FLAGS", " ".join(QUICKLY[: 2 if jax.__version_info__ < (0, 11) else 1]))
+# Most of the tests' time goes on compiling small programs, which these settings make three times as
+# quick, in subprocesses too. Set JAXRC_TEST_AS_SHIPPED=1 to compile as users do.
+QUICKLY, UNOPTIMISED = not os.environ.get("JAXRC_TEST_AS_SHIPPED"), "jax_disable_most_optimizations"
+if QUICKLY:
+    os.environ[UNOPTIMISED.upper()] = "1"
+    if jax.__version_info__ < (0, 11):  # later versions do not know the flag
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
 @pytest.fixture
@@ -33,5 +36,6 @@ def compiles():
 
 
 def pytest_runtest_setup(item):
+    jax.config.update(UNOPTIMISED, QUICKLY and not item.get_closest_marker("optimised"))
     if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
         pytest.skip("needs a GPU")

@@ -56,7 +56,7 @@ def _record(found: jaxrc.Certificate) -> dict[str, Any]:
     return {"gap": found.gap, "vacuous": found.vacuous} | dataclasses.asdict(found)
 
 
-def _models(found: jaxrc.ModelBounds, data: inputs.Data) -> Outcome:
+def _models(found: jaxrc.ModelBounds, data: inputs.Loaded) -> Outcome:
     best, count = found.best, len(found.risk_bounds)
     models = [
         {

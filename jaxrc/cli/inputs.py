@@ -23,7 +23,7 @@ _STREAM_BYTES = 2**28
 _FAMILIES = CLASSES | {"model": Family("", "model steps restarts")}
 
 
-class Data(NamedTuple):
+class Loaded(NamedTuple):
     """A table as it was read."""
 
     x: "np.ndarray | jaxrc.Stream"
@@ -42,7 +42,7 @@ class Data(NamedTuple):
         return self.names[column] if self.names else f"column {column + 1}"
 
 
-def read(settings: Settings, streams: bool = False) -> Data:
+def read(settings: Settings, streams: bool = False) -> Loaded:
     """The command's table. If it `streams`, a large Parquet file stays on disk."""
     path, options = settings[Input].file, settings[TableOptions]
     if path is None:
@@ -51,9 +51,9 @@ def read(settings: Settings, streams: bool = False) -> Data:
     if streams and large and table_format(path, options) == "parquet":
         found = stream_table(path, options, 2**22)
         x = jaxrc.Stream(found.chunks, found.shape[0])
-        return Data(x, found.labels, found.names, found.summary)
+        return Loaded(x, found.labels, found.names, found.summary)
     table = read_table(path, options)
-    return Data(table.values, table.labels, table.names, table.summary)
+    return Loaded(table.values, table.labels, table.names, table.summary)
 
 
 def family(chosen: Functions) -> Family:
@@ -89,7 +89,7 @@ def make_loss(settings: Settings) -> Loss | None:
     return chain
 
 
-def make_scores(settings: Settings, data: Data) -> FunctionClass:
+def make_scores(settings: Settings, data: Loaded) -> FunctionClass:
     """The class, before any loss."""
     chosen, loss = settings[Functions], make_loss(settings)
     make, flags, _ = family(chosen)
@@ -115,7 +115,7 @@ def make_scores(settings: Settings, data: Data) -> FunctionClass:
 
 
 def make_class(
-    settings: Settings, data: Data, transform: Callable[..., FunctionClass] = jaxrc.contract
+    settings: Settings, data: Loaded, transform: Callable[..., FunctionClass] = jaxrc.contract
 ) -> FunctionClass:
     """The class with its loss, applied by `transform` or by contraction, and symmetrised.
 

@@ -41,7 +41,7 @@ def test_a_capped_cross_entropy_of_a_network():
     loss = jaxrc.losses.clip(hi=1) @ jaxrc.losses.softmax_cross_entropy()
     cls = jaxrc.compose(loss, jaxrc.MLP(16, 300.0, outputs=2))
     found, truth = jaxrc.suprema(cls, ALIKE, SIGNS, (LABELS + 1) // 2), (SIGNS > 0).mean(1)
-    assert (found <= truth + 1e-6).all()
+    assert (found <= truth + 1e-4).all()  # float32 rounds the loss of scores this large
     assert found.mean() > 0.95 * truth.mean()
 
 

@@ -32,7 +32,7 @@ def _factor(matrix: GramMatrix) -> jax.Array:
     gram = matrix.tile(index, index)
     values, vectors = jnp.linalg.eigh(lax.stop_gradient(gram))
     kept = values > 8 * jnp.finfo(gram.dtype).eps * values[-1]
-    vectors, roots = vectors * kept[None], jnp.sqrt(jnp.where(kept, values, 1))[None]
+    vectors, roots = jnp.where(kept[None], vectors, 0), jnp.sqrt(jnp.where(kept, values, 1))[None]
     # This term is 0. Its derivative keeps FFᵀ = G, without the unstable one of eigenvectors.
     change = matmul(gram - lax.stop_gradient(gram), vectors / roots)
     return vectors * roots + change - matmul(vectors, matmul(vectors.T, change)) / 2

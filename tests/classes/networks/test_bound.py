@@ -133,9 +133,9 @@ def test_a_loss_is_contracted_through_the_bound_with_its_factors():
 
 def test_under_jit_it_is_the_same_and_has_gradients():
     def value(radius, x):
-        gelu = lambda x, w, b, v: jax.nn.gelu(x @ w + b) @ v  # noqa: E731
+        leaky = lambda x, w, b, v: jax.nn.leaky_relu(x @ w + b) @ v  # noqa: E731
         return upper(
-            plain(gelu, {"w": Ball(radius), "b": Frozen(), "v": Ball()}, w=(4, 3), b=(3,), v=(3,)),
+            plain(leaky, {"w": Ball(radius), "b": Frozen(), "v": Ball()}, w=(4, 3), b=(3,), v=(3,)),
             x,
         )
 

@@ -53,7 +53,7 @@ def total(values: Array, power: Array | float, axis: int = 0) -> Array:
         return values.sum(axis)
     peak = xp.where(peak > 0, held(peak), 1)
     shares = values / xp.expand_dims(peak, axis)
-    power = 2 if np.all(power == 2) else np.reshape(power, (1,) * (values.ndim - 1) + (-1,))
+    power = 2 if np.all(power == 2) else np.reshape(power * 1.0, (1,) * (values.ndim - 1) + (-1,))
     if xp is np:
         return peak * (np.sum(shares**power, axis, keepdims=True) ** (1 / power)).squeeze(axis)
     live = shares != 0  # NaN, from an infinite value, must not pass for 0
