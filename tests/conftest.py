@@ -1,5 +1,6 @@
 import dataclasses
 import os
+import signal
 
 import jax
 import pytest
@@ -13,6 +14,11 @@ if QUICKLY:
     os.environ[UNOPTIMISED.upper()] = "1"
     if jax.__version_info__ < (0, 11):  # later versions do not know the flag
         os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+
+
+# A run in the background, or under nohup, starts with these ignored, and jaxrc leaves them so.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture

@@ -42,8 +42,6 @@ def review(
         return details, ()
     figures = dict(details)
     usual, longer, checked = (figures.pop(name, 0.0) for name in ("usual", "longer", "checked"))
-    for name in ("late_gain", "restart_spread"):  # from an older checkpoint
-        figures.pop(name, None)
     if is_traced(figures):
         return figures, ()
     notes = []
