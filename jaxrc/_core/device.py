@@ -93,7 +93,7 @@ class Profile:
 
     def checked_batch(self, held: int) -> int:
         """The fewest searches that keep the device busy, if each holds this many numbers."""
-        return self.search_batch(held) if self.memory else 4
+        return self.search_batch(held) if self.memory else 8
 
     @property
     def most_held(self) -> int:
