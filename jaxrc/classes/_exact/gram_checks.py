@@ -14,6 +14,8 @@ from jaxrc._data.resident import DeviceMatrix
 NOT_PSD = "the Gram matrix is not positive semi-definite"
 
 _SLACK = 1e-3  # of the largest entry: enough for a matrix that was saved with few digits
+# A negative eigenvalue keeps the residual above this. Far below it, underflow gives sums any sign.
+_CONVERGED = 1e-16
 _FAULTS = (
     "the Gram matrix holds NaN or infinity",
     "the Gram matrix is not symmetric, so it is not positive semi-definite",
@@ -54,7 +56,7 @@ def _faults(table: DeviceMatrix) -> jax.Array:
         curvature, before = jnp.sum(direction * bent), jnp.sum(residual**2)
         residual = residual - before / curvature * bent
         direction = residual + jnp.sum(residual**2) / before * direction
-        return residual, direction, found | (curvature < 0)
+        return residual, direction, found | ((curvature < 0) & (before > _CONVERGED))
 
     steps = 48 if rows <= 512 else 16 if rows <= 2048 else 6
     *_, negative = lax.fori_loop(0, steps, descend, (probe, probe, jnp.array(False)))

@@ -54,6 +54,13 @@ def test_other_kernels_survive_extreme_scales(cls, scale):
     assert_covers(found, scale * jaxrc.estimate(jaxrc.Linear(), X, key=1, draws=2**18).value)
 
 
+def test_no_gram_matrix_of_low_rank_is_refused():
+    for seed in range(200):
+        x = np.random.default_rng(seed).standard_normal((60, 2)).astype(np.float32)
+        found = jaxrc.estimate(PRECOMPUTED, x @ x.T, key=0, draws=1024).value
+        assert 0.5**0.5 < found / (np.linalg.norm(x) / 60) < 1  # Khintchine and Jensen
+
+
 def lowered(gram):
     """One negative eigenvalue, spread so thin that no single entry shows it."""
     direction = np.sign(normal(60, seed=2)) / 60**0.5
