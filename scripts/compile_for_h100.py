@@ -42,6 +42,7 @@ def cases() -> dict[str, tuple[Any, tuple[int, int], dict[str, Any]]]:
     black_box = jaxrc.Parametric(
         lambda w, x: jnp.tanh(x @ w).sum(1), lambda key: jnp.ones((64, 32)), jaxrc.sets.Ball()
     )
+    tangent = jaxrc.Tangent(lambda w, x: jnp.tanh(x @ w).sum(1), jnp.ones((64, 32)))
     logistic = jaxrc.losses.logistic()
     return {
         "finite, small": (jaxrc.Finite(), (252, 100), {"draws": 2**24}),
@@ -61,6 +62,10 @@ def cases() -> dict[str, tuple[Any, tuple[int, int], dict[str, Any]]]:
         "MLP": (jaxrc.MLP((32, 32)), (1024, 64), {"draws": 10**5}),
         "MLP's upper bound": (jaxrc.MLP(32).upper(), (1024, 64), {}),
         "black box": (black_box, (1024, 64), {"draws": 10**5}),
+        "tangent": (tangent, (1024, 64), {}),
+        "Gaussian": (jaxrc.Finite(), (2520, 500), {"draws": 2**16, "law": "gaussian"}),
+        "localised": (jaxrc.localize(jaxrc.Linear(), 0.1), (1797, 64), {}),
+        "stumps": (jaxrc.Stumps(), (15_000, 24), {}),
     }
 
 
@@ -79,7 +84,7 @@ def main() -> int:
         products = re.findall(r"stablehlo\.dot_general.*", lowered.as_text())
         loose = sum("HIGHEST, HIGHEST" not in product for product in products)
         scratch = lowered.compile().memory_analysis().temp_size_in_bytes
-        failed = bool(loose) or not products or scratch > SCRATCH_LIMIT
+        failed = bool(loose) or not (products or name == "stumps") or scratch > SCRATCH_LIMIT
         failures += failed
         print(
             f"{name:22}{len(products):3} products, {loose} at TF32; scratch {scratch / 1e9:5.2f} GB"
