@@ -44,7 +44,8 @@ def run(settings: Settings) -> Outcome:
     if not (columns or chosen.model or chosen.loss):
         raise InputError("a certificate needs a bounded loss: give one such as --loss ramp")
     cls = inputs.make_class(settings, data, jaxrc.compose)
-    found = jaxrc.certify(cls, data.x, data.y, two_sided=own.two_sided, **options)
+    options |= {"two_sided": own.two_sided, "chosen_without_sample": own.chosen_without_sample}
+    found = jaxrc.certify(cls, data.x, data.y, **options)
     record = {"risk_bound": None, "method": "rademacher", "bounds": {"gap": found.gap}}
     lines = [data.summary, f"Class: {inputs.describe(settings)}", repr(found)]
     return Outcome(

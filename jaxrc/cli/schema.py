@@ -158,6 +158,9 @@ class Certifying(Group, frozen=True, kw_only=True):
         doc("For a table of losses: whether each is an end of the range."),
     ] = "auto"
     two_sided: Annotated[bool, doc("For a class: bound the absolute gap.")] = False
+    chosen_without_sample: Annotated[
+        bool, doc("For a model: its frozen parameters and any centre owe nothing to these rows.")
+    ] = False
 
 
 class Backtest(Group, frozen=True, kw_only=True):

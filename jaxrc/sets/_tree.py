@@ -110,6 +110,15 @@ class Layout:
             found.append(tuple(zip(starts, (leaves[index].path for index in group), strict=False)))
         return tuple(found)
 
+    def frozen(self, params: PyTree) -> list[str]:
+        """The paths of the arrays with no set and no centre, but for counters and random keys."""
+        covered = set(itertools.chain(self.origins, *self.groups))
+        return [
+            path
+            for number, path, value in _leaves(params)
+            if number not in covered and (_is_free(value) or (_is_array(value) and value.size > 1))
+        ]
+
     def gather(self, params: PyTree) -> tuple[jax.Array, ...]:
         """The point that holds the free leaves of `params`."""
         leaves = jax.tree.leaves(params)

@@ -140,8 +140,11 @@ class Parametric(Network):
 
     @property
     def built_around(self) -> str | None:
-        centred = Layout.of(self.constraint, self.init(jax.random.key(0))).origins
-        return "the centre of sets.Around" if centred else None
+        params = self.init(jax.random.key(0))
+        layout = Layout.of(self.constraint, params)
+        given = ["the centre of sets.Around"] * bool(layout.origins)
+        given += [f"a frozen parameter (such as {path!r})" for path in layout.frozen(params)[:1]]
+        return " and ".join(given) or None
 
     def witness(self, sample: Sample) -> list[str | Array]:
         described, given, _ = self._opened(sample)

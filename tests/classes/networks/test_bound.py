@@ -159,3 +159,16 @@ def test_around_a_point_the_bound_shrinks_with_the_radius_and_certify_asks():
         certify(cls, X, Y, key=0, loss_range=(-1, 1))
     found = certify(cls, X, Y, key=0, loss_range=(-1, 1), chosen_without_sample=True)
     assert "the centre of sets.Around was chosen without this sample" in repr(found)
+
+
+def test_certify_asks_about_frozen_leaves_and_masks_but_not_counters():
+    frozen = plain(two_layers, {"w": Frozen(), "v": Ball()}, w=(4, 8), v=(8,))
+    with pytest.raises(ValueError, match=r"frozen parameter \(such as 'w'\) was fitted"):
+        certify(compose(losses.ramp(), frozen), X, Y, **UNIT)
+    for extra, asked in [
+        (np.ones(4, bool), True),
+        (np.int32(3), False),
+        (jax.random.key(0), False),
+    ]:
+        cls = Parametric(lambda p, x: x @ p[0], lambda key, e=extra: [jnp.ones(4), e], Ball())
+        assert bool(cls.built_around) == asked
