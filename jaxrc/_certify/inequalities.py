@@ -11,8 +11,11 @@ INEQUALITIES: tuple[Inequality, ...] = get_args(Inequality)
 
 
 def monte_carlo_factor(blocks: int, delta: float) -> float:
-    """The complexity is at most this times the plain mean of `blocks` independent blocks."""
-    shortfall = 4 * math.sqrt(math.log(1 / delta) / blocks)
+    """The complexity is at most this times the mean of `blocks` independent blocks.
+
+    They must be plain antithetic means. With a control variate a block can be negative.
+    """
+    shortfall = math.sqrt(2 * math.log(1 / delta) / blocks)
     return 1 / (1 - shortfall) if shortfall < 1 else math.inf
 
 
@@ -24,7 +27,7 @@ def penalty(
     `mean_square` bounds the empirical mean of the squared loss, for every function in the class.
     """
     if inequality == "mcdiarmid":
-        return 3 * math.sqrt(math.log(1 / delta) / (2 * rows))
+        return 2 * math.sqrt(math.log(1 / delta) / (2 * rows))
     rate = math.log(3 / delta) / rows  # three events: the complexity, the variance and the gap
     population = complexity + rate / 2 + math.sqrt(rate**2 / 4 + rate * complexity)
     variance = min(1 / 4, mean_square + rate + math.sqrt(rate**2 + 2 * rate * mean_square))

@@ -67,7 +67,8 @@ def certify(
             large for 1,024 quick draws gets a closed form instead.
         signs: Only independent blocks reduce the allowance, so "auto" enumerates or means "iid".
         chosen_without_sample: Declares that the parameters which the class is built around, such
-            as the centre of `sets.Around`, owe nothing to this sample, which the bound needs.
+            as the centre of `sets.Around` or leaves that are `sets.Frozen`, owe nothing to this
+            sample, which the bound needs.
     """
     lo, hi = interval("loss_range", loss_range)
     if not 0 < hi - lo < math.inf:
@@ -167,6 +168,7 @@ def _complexity(
     size = int(np.clip(affordable, _LEAST_DRAWS, _MOST_DRAWS)) if draws is None else draws
     if signs == "auto":
         signs = "auto" if Job.of(binding, draws, signs).plan.exact else "iid"
+    # The Monte Carlo factor is proved for the plain antithetic mean alone.
     job = Job.of(binding, draws if signs == "auto" else size, signs, control=False)
     if job.plan.exact:
         found = job.run()

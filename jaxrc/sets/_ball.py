@@ -9,9 +9,11 @@ import numpy as np
 from jax import lax
 
 from jaxrc._core.checks import nonnegative, number
+from jaxrc._core.compiling import compiled
 from jaxrc._core.errors import InputError
 from jaxrc._core.numerics import norm
 from jaxrc._core.pytree import pytree, settle, static
+from jaxrc._core.tracing import divisor, held
 from jaxrc._core.types import Scalar
 from jaxrc.sets._base import Set, by_peak
 from jaxrc.sets._norms import Norms
@@ -72,12 +74,10 @@ class Ball(Set):
         return super().wrap(v)
 
     def bounds(self, spread: jax.Array, symmetrized: bool) -> dict[str, Scalar]:
-        if self.norm == 1:
-            return Simplex(self.radius).bounds(spread, symmetrized=True)
-        # E|z|^q is at most spread^q for q ≤ 2, and (q − 1)^(q/2) times that above.
-        if self.dual <= 2:
+        if self.dual <= 2:  # E|z|^q is then at most spread^q
             return {"jensen": self.support(spread)}
-        return {"khintchine": math.sqrt(self.dual - 1) * self.support(spread)}
+        found = Simplex(self.radius).bounds(spread, symmetrized=True) if self.norm == 1 else {}
+        return found | {"khintchine": self.radius * _khintchine(spread, dual=self.dual)}
 
     def norms(self, shape: tuple[int, ...], index: np.ndarray) -> Norms:
         units, inputs = index.shape
@@ -101,6 +101,18 @@ class Ball(Set):
     @property
     def join(self) -> Callable[[jax.Array], jax.Array]:
         return lambda pieces: norm(pieces, self.dual, axis=0)
+
+
+@compiled
+def _khintchine(spread: jax.Array, *, dual: float) -> jax.Array:
+    """The least γ_r ‖spread‖_r over some r from 2 to `dual`. γ_r is a standard normal's r-norm."""
+    # Past about 2 ln(size), γ_r rises faster than any r-norm falls.
+    orders = np.geomspace(2, min(dual, 2 * math.log(spread.size) + 4), 24)
+    moments = [math.sqrt(2) * (math.gamma((r + 1) / 2) / math.pi**0.5) ** (1 / r) for r in orders]
+    peak = divisor(held(spread.max()))
+    sums = lax.map(lambda r: jnp.sum((spread / peak) ** r), jnp.asarray(orders, spread.dtype))
+    roots = jnp.where(sums == 0, 0, divisor(sums) ** jnp.asarray(1 / orders, spread.dtype))
+    return peak * jnp.min(jnp.asarray(moments, spread.dtype) * roots)
 
 
 def _shrink(size: jax.Array, order: float) -> jax.Array:

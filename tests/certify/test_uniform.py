@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 import math
 
 import jax
@@ -11,7 +12,9 @@ import jaxrc
 from jaxrc import Finite, Linear, certify, certify_models, compose, losses
 from jaxrc._certify import inequalities
 from jaxrc._core.device import profile, using
-from tests.oracles import finite_complexity, normal
+from jaxrc._core.keys import key_words
+from jaxrc._signs import Plan
+from tests.oracles import all_signs, finite_complexity, normal
 
 UNIT = {"key": 0, "loss_range": (0, 1)}
 TABLE = np.random.default_rng(0).random((200, 30))
@@ -22,36 +25,60 @@ def test_the_terms_are_those_of_the_theorem():
     table = 3 * TABLE[:10] - 1
     found = certify(Finite(), table, key=0, loss_range=(-1, 2), delta=0.1)
     assert found.gap == pytest.approx(
-        2 * finite_complexity(table) + 9 * math.sqrt(math.log(10) / 20)
+        2 * finite_complexity(table) + 6 * math.sqrt(math.log(10) / 20)
     )
     assert (found.allowance, found.deltas, found.vacuous) == (0, {"for the sample": 0.1}, True)
     assert "vacuous" in repr(found)
     both = certify(Finite(), TABLE, two_sided=True, **UNIT)
     assert sum(both.deltas.values()) == pytest.approx(0.05)
-    assert both.penalty == pytest.approx(3 * math.sqrt(math.log(2 / 0.045) / 400))
+    assert both.penalty == pytest.approx(2 * math.sqrt(math.log(2 / 0.045) / 400))
     assert "independent and identically distributed" in repr(both)
 
 
 def test_the_allowance_counts_blocks_and_a_closed_form_caps_it():
-    correlated = np.repeat(TABLE[:, :2], 15, axis=1)
     iid, blocks = (
-        certify(Finite(), correlated, draws=8192, signs=signs, **UNIT)
-        for signs in ("iid", "hadamard")
+        certify(Finite(), TABLE, draws=2048, signs=signs, **UNIT) for signs in ("iid", "hadamard")
     )
-    assert (iid.blocks, blocks.blocks) == (8192, 32)
+    assert (iid.blocks, blocks.blocks) == (2048, 32)
     assert iid.complexity / (iid.complexity + iid.allowance) == pytest.approx(
-        1 - 4 * math.sqrt(math.log(200) / 8192)
+        1 - math.sqrt(2 * math.log(200) / 2048)
     )
     assert blocks.complexity + blocks.allowance == pytest.approx(
-        jaxrc.bounds.massart(correlated), rel=1e-4
+        jaxrc.bounds.massart(TABLE), rel=1e-4
     )
 
 
-def test_the_monte_carlo_factor_holds_for_a_skewed_supremum():
+def test_the_estimate_is_the_plain_antithetic_mean_with_no_control_variate():
+    """At 2,048 draws `estimate` uses controls, for which the Monte Carlo factor is not proved."""
+    spelled = jax.jit(lambda signs: signs.spell())(Plan("iid", 200, 1).signs(key_words(0), 0, 2048))
+    signs = np.float64(spelled).reshape(2048, 200)
+    for cls, x, suprema in [
+        (Finite(), TABLE, np.ptp(signs @ TABLE, axis=1) / 2),
+        (jaxrc.contract(losses.clip(0, 1), Linear()), X, np.linalg.norm(signs @ X, axis=1)),
+    ]:
+        found = certify(cls, x, draws=2048, **UNIT)
+        assert 1 <= found.complexity / (suprema.mean() / 200) < 1 + 1e-4
+
+
+def test_replacing_an_example_moves_the_complexity_by_half_its_share_at_most():
+    """This is the 2 in McDiarmid's term. It is attained, and fails with an absolute value."""
+    rows = list(itertools.product((0, 1), repeat=3))
+    tables = np.array(list(itertools.product(rows, repeat=4))).reshape(8, -1, 4, 3)
+    sums = all_signs(4) @ tables
+    plain, absolute = (np.ptp(z.max(-1).mean(-1), axis=0).max() for z in (sums, np.abs(sums)))
+    assert (plain, absolute) == (0.5, 1)
+    with pytest.raises(ValueError, match="outside the loss range"):
+        certify(jaxrc.symmetrize(Finite()), TABLE[:10], **UNIT)
+
+
+def test_the_monte_carlo_factor_holds_for_the_worst_supremum_and_is_nearly_needed():
     """Two equal rows: the supremum is 0 or 1, so the mean of m blocks is a binomial."""
-    for blocks, delta in [(64, 0.3), (1024, 0.005)]:
-        least = blocks / 2 / inequalities.monte_carlo_factor(blocks, delta)
-        assert stats.binom.cdf(least, blocks, 0.5) <= delta
+    for blocks, delta in itertools.product((16, 64, 1024), (0.3, 0.005)):
+        shortfall = 1 - 1 / inequalities.monte_carlo_factor(blocks, delta)
+        whole, part = stats.binom.cdf(blocks / 2 * (1 - shortfall / np.r_[1, 4]), blocks, 0.5)
+        assert whole <= delta
+        assert part > delta or blocks < 1024
+    assert inequalities.monte_carlo_factor(10, 0.005) == math.inf
 
 
 def failures(gaps, bound):

@@ -109,7 +109,7 @@ def test_linear_classes_over_matrix_balls():
     for weights, truth in ((SpectralBall(2.0), nuclear), (RowBall(2.0, 1), rows)):
         cls = jaxrc.Linear(weights=weights, outputs=2)
         np.testing.assert_allclose(jaxrc.suprema(cls, x, signs), 2 * truth, rtol=1e-9)
-        (bound,) = jaxrc.bounds.closed_forms(cls, x).values()
+        bound = min(jaxrc.bounds.closed_forms(cls, x).values())
         assert 2 * truth.mean() < bound < 5 * truth.mean()
 
 

@@ -123,3 +123,12 @@ def test_each_output_has_its_own_signs(signs):
     cls = Linear(intercept=1.0, outputs=2)
     np.testing.assert_allclose(jaxrc.suprema(cls, x, each), expected / 5)
     assert_covers(jaxrc.estimate(cls, x, key=0, signs=signs), expected.mean() / 5)
+
+
+@pytest.mark.parametrize("order", [1, 1.01])
+def test_the_closed_form_stays_tight_near_the_l1_ball(order):
+    rng = np.random.default_rng(0)
+    x, signs = rng.standard_normal((200, 100)), rng.choice([-1.0, 1.0], (2000, 200))
+    truth = np.linalg.norm(signs @ x / 200, np.inf if order == 1 else 101, axis=1).mean()
+    bounds = jaxrc.bounds.closed_forms(jaxrc.Linear(norm=order), x)
+    assert truth < bounds["khintchine"] == min(bounds.values()) < 1.2 * truth
