@@ -25,7 +25,13 @@ _MOST_BARS = 25
 
 
 def convergence(history: Sequence[Estimate], bounds: Mapping[str, Scalar] | None = None) -> Figure:
-    """The running estimate that `run(history=...)` recorded, with its band and any `bounds`."""
+    """The running estimate that `run(history=...)` recorded, with its band and any `bounds`.
+
+    Example:
+        >>> x, history = np.random.default_rng(0).standard_normal((32, 2)), []
+        >>> found = jaxrc.run(jaxrc.Finite(), x, key=0, rtol=0.01, history=history)
+        >>> figure = jaxrc.plots.convergence(history, {"massart": jaxrc.bounds.massart(x)})
+    """
     if not history:
         raise InputError("the history is empty: pass a list as history= to jaxrc.run first")
     last = history[-1]
@@ -49,7 +55,12 @@ def convergence(history: Sequence[Estimate], bounds: Mapping[str, Scalar] | None
 
 
 def suprema(found: "jaxrc.Quantile") -> Figure:
-    """The distribution of the single suprema behind the result of `jaxrc.quantile`."""
+    """The distribution of the single suprema behind the result of `jaxrc.quantile`.
+
+    Example:
+        >>> x = np.random.default_rng(0).standard_normal((32, 2))
+        >>> figure = jaxrc.plots.suprema(jaxrc.quantile(jaxrc.Finite(), x, key=0, level=0.95))
+    """
     figure, (axes,) = _figure(f"The supremum over {len(found.suprema):,} sign vectors")
     axes.hist(found.suprema, bins=60, color="C0", alpha=0.7)
     mean = float(np.mean(found.suprema))
@@ -66,7 +77,14 @@ def suprema(found: "jaxrc.Quantile") -> Figure:
 
 
 def sweep(found: "jaxrc.Sweep") -> Figure:
-    """A sweep with its closed-form bounds, on logarithmic axes."""
+    """A sweep with its closed-form bounds, on logarithmic axes.
+
+    Example:
+        >>> x = [[3.0, 0.0], [0.0, 4.0]]
+        >>> found = jaxrc.sweep(jaxrc.Linear(), x, over="radius", values=[1, 2], key=0)
+        >>> jaxrc.plots.sweep(found).get_suptitle()
+        'Rademacher complexity against radius'
+    """
     figure, (axes,) = _figure(f"{found.estimates[0].law.title()} complexity against {found.over}")
     _band(axes, found.values, found.estimates)
     for name in found.bounds[0]:
@@ -81,7 +99,12 @@ def sweep(found: "jaxrc.Sweep") -> Figure:
 
 
 def certificate(found: "jaxrc.Certificate | jaxrc.MarginCertificate | jaxrc.ModelBounds") -> Figure:
-    """The terms that add up to a certificate's bound."""
+    """The terms that add up to a certificate's bound.
+
+    Example:
+        >>> errors = np.random.default_rng(0).random((100, 3)) < 0.1
+        >>> figure = jaxrc.plots.certificate(jaxrc.certify_models(errors, key=0, loss_range=(0, 1)))
+    """
     bars: dict[str, dict[str, float]]
     if isinstance(found, jaxrc.ModelBounds):
         mean = {"mean loss": float(found.empirical_risks[found.best])}
@@ -118,7 +141,12 @@ def certificate(found: "jaxrc.Certificate | jaxrc.MarginCertificate | jaxrc.Mode
 
 
 def haircut(found: "jaxrc.Haircut") -> Figure:
-    """The best Sharpe ratios, beside the haircut and their sign-flip thresholds."""
+    """The best Sharpe ratios, beside the haircut and their sign-flip thresholds.
+
+    Example:
+        >>> returns = np.random.default_rng(0).standard_normal((32, 2))
+        >>> figure = jaxrc.plots.haircut(jaxrc.haircut(returns, 12, key=0))
+    """
     best = np.argsort(-found.sharpe, kind="stable")[:_MOST_BARS]
     title = f"The {len(best)} best of {len(found.sharpe):,} strategies, δ = {found.delta:g}"
     figure, (axes,) = _figure(title, height=2.2 + 0.25 * len(best))
@@ -150,7 +178,12 @@ def loss(
     x: "ArrayLike | jaxrc.Stream",
     y: ArrayLike | None = None,
 ) -> Figure:
-    """A loss over the scores that `cls` can attain on `x`, and its slope beside the bound."""
+    """A loss over the scores that `cls` can attain on `x`, and its slope beside the bound.
+
+    Example:
+        >>> scores, y = [[2.0, 0.0], [0.0, 2.0]], [1, 1]
+        >>> figure = jaxrc.plots.loss(jaxrc.losses.hinge(), jaxrc.Finite(), scores, y)
+    """
     fn = jaxrc.Loss(fn)
     if fn.is_vector:
         raise InputError(f"{fn.name} takes a vector of scores, which has no curve to draw")
@@ -178,7 +211,16 @@ def loss(
 
 
 def bench(*reports: "Report") -> Figure:
-    """Draws a second for each workload: jaxrc on each device, and its peers."""
+    """Draws a second for each workload: jaxrc on each device, and its peers.
+
+    Example:
+        After `jaxrc bench --output bench.json`:
+
+        >>> import pathlib, msgspec
+        >>> from jaxrc.bench.report import Report
+        >>> report = msgspec.json.decode(pathlib.Path("bench.json").read_bytes(), type=Report)
+        >>> figure = jaxrc.plots.bench(report)
+    """
     rates: dict[str, dict[str, float]] = {}
     for index, report in enumerate(reports, 1):
         for result in report.results:

@@ -53,9 +53,10 @@ def scores_and_penalty(
         mask: True for the rows that count. The others get the scores of the first that does.
 
     Example:
-        >>> w, x = jnp.ones(2), jnp.eye(2)
-        >>> scores, complexity = scores_and_penalty(lambda w, x: jnp.tanh(x @ w), w, x, key=0)
-        >>> loss = optax.l2_loss(scores).mean() + 0.04 * complexity
+        >>> w, x = jnp.array([3.0, 4.0]), jnp.eye(2)
+        >>> scores, penalty = jaxrc.training.scores_and_penalty(lambda w, x: x @ w, w, x, key=0)
+        >>> print(scores, f"{penalty:.3f}")  # ‖w‖ √2 / 2
+        [3. 4.] 3.536
     """
 
     def both(cls: Tangent, x: ArrayLike, key: Key, mask: ArrayLike | None) -> PyTree:
@@ -74,7 +75,13 @@ def tangent_penalty(
     mask: ArrayLike | None = None,
     constraint: PyTree = None,
 ) -> jax.Array:
-    """The penalty of `scores_and_penalty` alone, for a loss that runs the model in another way."""
+    """The penalty of `scores_and_penalty` alone, for a loss that runs the model in another way.
+
+    Example:
+        >>> w, x = jnp.array([3.0, 4.0]), jnp.eye(2)
+        >>> print(f"{jaxrc.training.tangent_penalty(lambda w, x: x @ w, w, x, key=0):.3f}")
+        3.536
+    """
     options = {"key": key, "draws": draws, "mask": mask, "constraint": constraint}
     return scores_and_penalty(apply, params, x, **options)[1]
 
@@ -94,6 +101,12 @@ def tangent_monitor(
     `details` maps the path of each array of `params` to its part, and the parts add up to `value`.
     Arrays that share a set of `constraint` share a part. The arguments and, for the same key and
     draws, the value are those of `tangent_penalty`.
+
+    Example:
+        >>> params, x = {"w": jnp.array([3.0, 4.0])}, jnp.eye(2)
+        >>> found = jaxrc.training.tangent_monitor(lambda p, x: x @ p["w"], params, x, key=0)
+        >>> print(f"{found.details['w']:.3f}")  # ‖w‖ √2 / 2
+        3.536
     """
 
     def measure(cls: Tangent, x: ArrayLike, key: Key, mask: ArrayLike | None) -> Estimate:
@@ -125,6 +138,11 @@ def monitor(
         weights: The head's weights, in any layout.
         bias: The head's bias, if it has one.
         key, draws, mask: As for `estimate`.
+
+    Example:
+        >>> features, weights = jnp.eye(2), jnp.array([3.0, 4.0])
+        >>> round(jaxrc.training.monitor(features, weights, key=0).value, 3)  # ‖w‖ √2 / 2
+        3.536
     """
     if callable(features):
         raise InputError("for a whole model, use training.tangent_penalty or tangent_monitor")
@@ -147,7 +165,13 @@ def penalty(
     draws: int = 32,
     mask: ArrayLike | None = None,
 ) -> Scalar:
-    """The value of `monitor`, to add to a loss. Gradients reach the features and the head."""
+    """The value of `monitor`, to add to a loss. Gradients reach the features and the head.
+
+    Example:
+        >>> features, weights = jnp.eye(2), jnp.array([3.0, 4.0])
+        >>> print(f"{jaxrc.training.penalty(features, weights, key=0):.3f}")  # ‖w‖ √2 / 2
+        3.536
+    """
     return monitor(features, weights, bias, key=key, draws=draws, mask=mask).value
 
 
@@ -155,6 +179,14 @@ def keep_inside(constraint: PyTree) -> optax.GradientTransformation:
     """Change each update so that it lands on the nearest parameters that meet `constraint`.
 
     Put it last in `optax.chain`. `constraint` is as for `Parametric`; frozen leaves do not move.
+
+    Example:
+        >>> ball = jaxrc.sets.Ball(2.5)
+        >>> optimizer = optax.chain(optax.sgd(1.0), jaxrc.training.keep_inside(ball))
+        >>> w, gradient = jnp.zeros(2), jnp.array([-3.0, -4.0])
+        >>> updates, state = optimizer.update(gradient, optimizer.init(w), w)
+        >>> print(optax.apply_updates(w, updates))
+        [1.5 2. ]
     """
 
     def update(updates: PyTree, state: PyTree, params: PyTree = None) -> tuple[PyTree, PyTree]:

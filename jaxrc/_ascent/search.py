@@ -39,6 +39,10 @@ class Ascent:
         optimizer: An optax optimiser to use in place of `support_steps`. It sees parameters
             rescaled to sets of radius 1, and a projection follows each of its steps. Make it once:
             a new one recompiles.
+
+    Example:
+        >>> longer = jaxrc.Ascent(steps=300, restarts=8)
+        >>> cls = jaxrc.MLP(hidden=(32,), ascent=longer)
     """
 
     steps: int | None = None

@@ -29,6 +29,13 @@ def support_steps(
 
     Adam followed by projection, in contrast, comes to rest where the rescaled gradient is normal
     to the set, which is not where the gradient is.
+
+    Example:
+        >>> optimizer = jaxrc.support_steps(jaxrc.sets.Ball(1.0), steps=10)
+        >>> w, gradient = jnp.zeros(2), jnp.array([-3.0, -4.0])
+        >>> updates, state = optimizer.update(gradient, optimizer.init(w), w)
+        >>> np.allclose(optax.apply_updates(w, updates), [0.6, 0.8])
+        True
     """
     import optax  # slow to import, and exact classes never get here
 

@@ -2,7 +2,15 @@
 
 
 class InputError(ValueError):
-    """Input that jaxrc refuses. The message names the cause and, where it can, the remedy."""
+    """Input that jaxrc refuses. The message names the cause and, where it can, the remedy.
+
+    Example:
+        >>> try:
+        ...     jaxrc.Linear(radius=-1.0)
+        ... except jaxrc.InputError as error:
+        ...     print(error)
+        radius must be finite and not negative, got -1
+    """
 
 
 class NoProofError(InputError):

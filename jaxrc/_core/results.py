@@ -45,6 +45,11 @@ class Estimate:
         notes: What the class has to say in words, such as the evidence for a constant.
         columns: The names of the columns of `x`, where it had any.
         law: That of the σ_i: "rademacher" or "gaussian".
+
+    Example:
+        >>> found = jaxrc.estimate(jaxrc.Linear(), [[3.0, 0.0], [0.0, 4.0]], key=0)
+        >>> round(found.value, 3), found.stderr, found.kind
+        (2.5, 0.0, 'unbiased')
     """
 
     value: Scalar

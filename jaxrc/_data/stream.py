@@ -36,6 +36,11 @@ class Stream(Source):
             iterator, can be read many times. A plain iterator allows one pass, which must hold all
             draws × columns signed sums: at most 2**29.
         rows: The number of rows in all.
+
+    Example:
+        >>> stream = jaxrc.Stream([[[3.0, 0.0]], [[0.0, 4.0]]], rows=2)  # two chunks of one row
+        >>> round(jaxrc.estimate(jaxrc.Linear(), stream, key=0).value, 3)
+        2.5
     """
 
     def __init__(

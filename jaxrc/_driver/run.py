@@ -36,7 +36,15 @@ _TRACED = "jaxrc.run cannot go under a JAX transform; use jaxrc.estimate there"
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during `run`. `estimate` is that of the blocks done, or None if they are too few."""
+    """Ctrl-C during `run`. `estimate` is that of the blocks done, or None if they are too few.
+
+    Example:
+        >>> x = np.random.default_rng(0).standard_normal((32, 2))
+        >>> try:
+        ...     found = jaxrc.run(jaxrc.Finite(), x, key=0, rtol=0.01)
+        ... except jaxrc.Interrupted as stop:
+        ...     found = stop.estimate
+    """
 
     def __init__(self, estimate: Estimate | None) -> None:
         super().__init__(estimate)
@@ -82,6 +90,12 @@ def run(
 
     Raises:
         Interrupted: On Ctrl-C, after saving. It is a KeyboardInterrupt with the estimate so far.
+
+    Example:
+        >>> x = np.random.default_rng(0).standard_normal((32, 2))
+        >>> found = jaxrc.run(jaxrc.Finite(), x, key=0, rtol=0.01)
+        >>> found.stderr <= 0.01 * found.value
+        True
     """
     started, stopping = time.monotonic(), Stopping(rtol, atol, seconds)
     if is_staging():

@@ -53,6 +53,12 @@ def estimate(
         mask: True for the rows that count, for a padded batch. n is then their number.
         block_rows: This many consecutive rows, masked or not, share each sign. It is static. Above
             1 the result is "heuristic", since it no longer estimates the complexity defined above.
+
+    Example:
+        On two examples, all four sign vectors are taken. On more, they are drawn at random.
+
+        >>> jaxrc.estimate(jaxrc.Linear(), [[3.0, 0.0], [0.0, 4.0]], key=0)
+        Estimate(2.5, unbiased, 4 exhaustive draws)
     """
     binding = bind(cls, x, y, key=key, mask=mask, law=law)
     return Job.of(binding, draws, signs, block_rows=block_rows).run()
@@ -79,6 +85,12 @@ def suprema(
 
     Returns:
         Shape (draws,): float64 NumPy for concrete inputs, and a JAX array under a transform.
+
+    Example:
+        The better of two functions, each of which is 1 on one example:
+
+        >>> jaxrc.suprema(jaxrc.Finite(), np.eye(2), signs=[[1, -1], [-1, -1]])
+        array([ 0.5, -0.5])
     """
     given = as_array("signs", signs)
     binding = bind(cls, x, y, key=key, single=True, traced=is_traced(given), law=law)

@@ -92,6 +92,11 @@ def lipschitz(
         fn: A JAX function of one score, or a `Loss`.
         interval: (lo, hi), concrete; either may be infinite.
         labels: A label or an array of them. The constant then holds for each.
+
+    Example:
+        >>> found = jaxrc.lipschitz(lambda s: s**2, (-1, 3))
+        >>> found.sampled <= 6 <= found.proved < 6.1
+        True
     """
     if is_traced(interval, labels):
         raise InputError("lipschitz needs a concrete interval and labels, not traced ones")

@@ -23,6 +23,11 @@ class Bracket:
         lower: Of kind "unbiased" or "lower".
         upper: Of kind "unbiased" or "upper". Where nothing is proved its value is infinite, and
             its `notes` say why.
+
+    Example:
+        >>> found = jaxrc.bracket(jaxrc.Linear(), [[3.0, 0.0], [0.0, 4.0]], key=0)
+        >>> found.lower == found.upper  # its suprema are exact
+        True
     """
 
     lower: Estimate
@@ -45,6 +50,14 @@ def bracket(
     For a class with exact suprema the two are the same estimate. Otherwise the upper side comes
     from the exact engine, which is cheap, so it takes at least its own default number of draws. A
     contracted class is bracketed by its loss class. The arguments are those of `estimate`.
+
+    Example:
+        The loss class itself from below, and contraction from above:
+
+        >>> cls, x = jaxrc.contract(jaxrc.losses.hinge(), jaxrc.Finite()), [[2.0, 0.0], [0.0, 2.0]]
+        >>> found = jaxrc.bracket(cls, x, [1, 1], key=0)
+        >>> round(found.lower.value, 2), round(found.upper.value, 2)
+        (0.25, 0.5)
     """
     check_class(cls)
     options: dict[str, Any] = {"key": key, "signs": signs, "law": law, "mask": mask}

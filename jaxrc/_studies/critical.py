@@ -41,6 +41,13 @@ def critical_radius(
     Args:
         cls: A class that `localize` takes.
         x, y, key, draws, signs, law, mask: As for `estimate`.
+
+    Example:
+        These two functions have the mean square 1/16, and together the complexity 1/8.
+
+        >>> x = [[0.25, -0.25], [0.25, -0.25]]
+        >>> round(jaxrc.critical_radius(jaxrc.Finite(), x, key=0).value, 3)
+        0.125
     """
     shared: list[Callable[[Scalar], Problem]] = []
 

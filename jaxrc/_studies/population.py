@@ -41,6 +41,13 @@ class PopulationEstimate(Estimate):
     `blocks` is the number of samples, whose spread gives the error bar. So that counts the noise
     of the data and of the signs together. `values_each` is how many values a function gives one
     example, and `depends_on_sample` is the class's.
+
+    Example:
+        >>> def errors(key, n):
+        ...     return jax.random.bernoulli(key, 0.5, (n, 2))
+        >>> found = jaxrc.population(jaxrc.Finite(), errors, 32, key=0)
+        >>> found.n, found.blocks
+        (32, 128)
     """
 
     n: int = static(kw_only=True)
@@ -56,6 +63,13 @@ class ExpectedGap:
 
     This bounds an average over samples. On one sample the gap can be larger, with no stated
     probability: for that, use `jaxrc.certify`. R is at most √(π/2) times a Gaussian complexity.
+
+    Example:
+        >>> def errors(key, n):
+        ...     return jax.random.bernoulli(key, 0.5, (n, 2))
+        >>> found = jaxrc.symmetrization(jaxrc.population(jaxrc.Finite(), errors, 32, key=0))
+        >>> found.value / found.population.value
+        2.0
     """
 
     population: PopulationEstimate
@@ -103,6 +117,14 @@ def population(
         samples: How many to draw.
         draws: Sign vectors for each sample. The default is 1/32 of that of `estimate`.
         signs, law: As for `estimate`.
+
+    Example:
+        Two models that each err on half of the examples:
+
+        >>> def errors(key, n):
+        ...     return jax.random.bernoulli(key, 0.5, (n, 2))
+        >>> round(jaxrc.population(jaxrc.Finite(), errors, 32, key=0).value, 2)
+        0.05
     """
     if not callable(draw_sample):
         raise InputError(
@@ -127,6 +149,13 @@ def subsample(
 
     It stands in for `population` where there is only one data set. Its error bar leaves out the
     noise of that data set, so the result is "heuristic".
+
+    Example:
+        Any two of these rows are orthogonal and have length 1.
+
+        >>> found = jaxrc.subsample(jaxrc.Linear(), np.eye(8), n=2, key=0)
+        >>> round(found.value, 3), found.kind
+        (0.707, 'heuristic')
     """
     sample, _ = make_sample(cls, x, y)
     if count("n", n) > sample.rows:
@@ -147,7 +176,15 @@ def subsample(
 
 
 def symmetrization(found: PopulationEstimate) -> ExpectedGap:
-    """The ghost-sample bound 2R, from the `population` complexity of a bounded loss class."""
+    """The ghost-sample bound 2R, from the `population` complexity of a bounded loss class.
+
+    Example:
+        >>> def errors(key, n):
+        ...     return jax.random.bernoulli(key, 0.5, (n, 2))
+        >>> average = jaxrc.population(jaxrc.Finite(), errors, 32, key=0)
+        >>> round(jaxrc.symmetrization(average).value, 1)
+        0.1
+    """
     if not isinstance(found, PopulationEstimate):
         raise InputError(
             "symmetrization takes the result of jaxrc.population; for one sample, use jaxrc.certify"

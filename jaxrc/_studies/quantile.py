@@ -38,6 +38,12 @@ class Quantile:
         notes: What the result rests on, in words.
         columns: The names of the columns of `x`, where it had any.
         law: That of the σ_i.
+
+    Example:
+        >>> x = np.random.default_rng(0).standard_normal((32, 2))
+        >>> found = jaxrc.quantile(jaxrc.Finite(), x, key=0, level=0.95)
+        >>> print(np.mean(found.suprema <= found.value).round(2))
+        0.95
     """
 
     value: float
@@ -118,6 +124,12 @@ def quantile(
         level: The share of sign vectors whose supremum is at most the result.
         draws: The least number of sign vectors: enough to expect 5 beyond the quantile, and at
             most 2**25. The default depends on the class and the level.
+
+    Example:
+        >>> x = np.random.default_rng(0).standard_normal((32, 2))
+        >>> found = jaxrc.quantile(jaxrc.Finite(), x, key=0, level=0.95)
+        >>> print(f"95% of the suprema are at most {found.value:.1f}")
+        95% of the suprema are at most 0.3
     """
     level = probability("level", level)
     binding = bind(cls, x, y, key=key, mask=mask, single=True, law=law)

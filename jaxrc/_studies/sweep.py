@@ -24,7 +24,14 @@ MAX_POINTS = 1000
 
 @dataclasses.dataclass(frozen=True)
 class Sweep:
-    """For each of `values` of `over`, an estimate and the closed-form bounds by name."""
+    """For each of `values` of `over`, an estimate and the closed-form bounds by name.
+
+    Example:
+        >>> x = [[3.0, 0.0], [0.0, 4.0]]
+        >>> found = jaxrc.sweep(jaxrc.Linear(), x, over="radius", values=[1, 2], key=0)
+        >>> [round(bounds["max_norm"], 2) for bounds in found.bounds]
+        [2.83, 5.66]
+    """
 
     over: Axis
     values: tuple[float, ...]
@@ -55,6 +62,12 @@ def sweep(
             radius of the class, which for an MLP is that of every layer.
         values: The points, which are sorted. The default is up to eight on a logarithmic scale.
         cls, x, y, key, draws, signs, law: As for `estimate`.
+
+    Example:
+        >>> x = [[3.0, 0.0], [0.0, 4.0]]
+        >>> found = jaxrc.sweep(jaxrc.Linear(), x, over="radius", values=[1, 2], key=0)
+        >>> [round(each.value, 3) for each in found.estimates]
+        [2.5, 5.0]
     """
     one_of("over", over, get_args(Axis))
     sample, _ = make_sample(cls, x, y)

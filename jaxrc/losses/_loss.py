@@ -53,6 +53,11 @@ class Loss:
         fn: Written with JAX, for one score. It is static: a new function recompiles.
         lipschitz: A constant to use where none can be proved. It is checked against secants, and is
             never taken as a proof.
+
+    Example:
+        >>> capped = jaxrc.Loss(lambda s, y: (s - y) ** 2).then(lambda value: jnp.minimum(value, 4))
+        >>> print(capped(jnp.array([1.0, 3.0]), 0.0))
+        [1. 4.]
     """
 
     steps: tuple[Step, ...]
@@ -199,7 +204,12 @@ def chain(name: str, *steps: Step) -> Loss:
 
 
 def as_loss(fn: Callable[..., Array]) -> Loss:
-    """A `Loss` as it is, and a plain function as `Loss(fn)`."""
+    """A `Loss` as it is, and a plain function as `Loss(fn)`.
+
+    Example:
+        >>> print(jaxrc.losses.as_loss(jnp.abs)(jnp.array([-1.0, 3.0])))
+        [1. 3.]
+    """
     return fn if isinstance(fn, Loss) else Loss(fn)
 
 

@@ -93,64 +93,126 @@ _RESIDUAL = Step(_residual, label="required")
 
 
 def squared() -> Loss:
-    """(s − y)². It has a finite constant only on a bounded range."""
+    """(s − y)². It has a finite constant only on a bounded range.
+
+    Example:
+        >>> print(jaxrc.losses.squared()(jnp.array([-1.0, 3.0]), 1.0))
+        [4. 4.]
+    """
     return chain("squared", _RESIDUAL, Step(_squared))
 
 
 def absolute() -> Loss:
-    """|s − y|."""
+    """|s − y|.
+
+    Example:
+        >>> print(jaxrc.losses.absolute()(jnp.array([-1.0, 3.0]), 0.0))
+        [1. 3.]
+    """
     return chain("absolute", _RESIDUAL, Step(jnp.abs))
 
 
 def huber(delta: Scalar = 1.0) -> Loss:
-    """r²/2 for |r| ≤ δ and δ·(|r| − δ/2) beyond, where r = s − y. Its constant is at most δ."""
+    """r²/2 for |r| ≤ δ and δ·(|r| − δ/2) beyond, where r = s − y. Its constant is at most δ.
+
+    Example:
+        >>> print(jaxrc.losses.huber(delta=1.0)(jnp.array([-1.0, 3.0]), 0.0))
+        [0.5 2.5]
+    """
     delta = _number("delta", delta, positive=True)
     return chain("huber", _RESIDUAL, _over(delta), Step(_huber), _times(delta), _times(delta))
 
 
 def margin() -> Loss:
-    """y·s, for labels that are all in {−1, 1}, or all in {0, 1} with 0 read as −1."""
+    """y·s, for labels that are all in {−1, 1}, or all in {0, 1} with 0 read as −1.
+
+    Example:
+        >>> print(jaxrc.losses.margin()(jnp.array([2.0, 2.0]), jnp.array([1, 0])))
+        [ 2. -2.]
+    """
     return chain("margin", MARGIN)
 
 
 def hinge() -> Loss:
-    """max(0, 1 − m) of the margin m. Its constant is at most 1."""
+    """max(0, 1 − m) of the margin m. Its constant is at most 1.
+
+    Example:
+        >>> print(jaxrc.losses.hinge()(jnp.array([-1.0, 3.0]), 1))
+        [2. 0.]
+    """
     return chain("hinge", MARGIN, Step(_hinge))
 
 
 def logistic() -> Loss:
-    """ln(1 + exp(−m)) of the margin m. Its constant is at most 1."""
+    """ln(1 + exp(−m)) of the margin m. Its constant is at most 1.
+
+    Example:
+        >>> print(f"{jaxrc.losses.logistic()(0.0, 1):.3f}")  # ln 2
+        0.693
+    """
     return chain("logistic", MARGIN, Step(_logistic))
 
 
 def exponential() -> Loss:
-    """exp(−m) of the margin m. It has a finite constant only where m is bounded below."""
+    """exp(−m) of the margin m. It has a finite constant only where m is bounded below.
+
+    Example:
+        >>> print(f"{jaxrc.losses.exponential()(-1.0, 1):.3f}")
+        2.718
+    """
     return chain("exponential", MARGIN, Step(_exponential))
 
 
 def ramp(margin: Scalar = 1.0) -> Loss:
-    """min(1, max(0, 1 − m/ρ)) of the margin m, with ρ = `margin`. Its constant is at most 1/ρ."""
+    """min(1, max(0, 1 − m/ρ)) of the margin m, with ρ = `margin`. Its constant is at most 1/ρ.
+
+    Example:
+        >>> print(jaxrc.losses.ramp(margin=2.0)(jnp.array([-1.0, 1.0]), 1))
+        [1.  0.5]
+    """
     return chain("ramp", MARGIN, _over(_number("margin", margin, positive=True)), Step(_ramp))
 
 
 def zero_one() -> Loss:
-    """1 where the margin is 0 or less, else 0. It is not Lipschitz, so `contract` refuses it."""
+    """1 where the margin is 0 or less, else 0. It is not Lipschitz, so `contract` refuses it.
+
+    Example:
+        >>> print(jaxrc.losses.zero_one()(jnp.array([0.0, 3.0]), 1))
+        [1. 0.]
+    """
     return chain("zero_one", MARGIN, Step(is_wrong))
 
 
 def clip(lo: Scalar = -np.inf, hi: Scalar = np.inf) -> Loss:
-    """min(hi, max(lo, s))."""
+    """min(hi, max(lo, s)).
+
+    Example:
+        >>> capped = jaxrc.losses.clip(0, 4) @ jaxrc.losses.squared()
+        >>> print(capped(jnp.array([1.0, 3.0]), 0.0))
+        [1. 4.]
+    """
     lo, hi = _number("lo", lo, finite=False), _number("hi", hi, finite=False)
     hi = _required((lo <= hi) & (lo < np.inf) & (hi > -np.inf), hi, "hi must be at least lo")
     return chain("clip", Step(jnp.clip, (lo, hi), closed_form=_clip_bounds))
 
 
 def scale(factor: Scalar) -> Loss:
-    """factor·s."""
+    """factor·s.
+
+    Example:
+        >>> halved = jaxrc.losses.scale(0.5) @ jaxrc.losses.squared()
+        >>> print(halved(jnp.array([1.0, 3.0]), 0.0))
+        [0.5 4.5]
+    """
     return chain("scale", _times(_number("factor", factor)))
 
 
 def constant(value: Scalar = 0.0) -> Loss:
-    """The same value for every score. Its constant is 0."""
+    """The same value for every score. Its constant is 0.
+
+    Example:
+        >>> print(jaxrc.losses.constant(2.0)(jnp.array([-1.0, 3.0])))
+        [2. 2.]
+    """
     value = _number("value", value)
     return chain("constant", *clip(value, value).steps)

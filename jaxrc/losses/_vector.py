@@ -47,11 +47,21 @@ def _margin_bounds(lo: Array, hi: Array, classes: int) -> tuple[Array, Array, Ar
 
 
 def softmax_cross_entropy() -> Loss:
-    """ln Σ_j exp(s_j) − s_y. Its constant is √2·(1 − p), for the least probability p of class y."""
+    """ln Σ_j exp(s_j) − s_y. Its constant is √2·(1 − p), for the least probability p of class y.
+
+    Example:
+        >>> print(f"{jaxrc.losses.softmax_cross_entropy()(jnp.zeros(2), 0):.3f}")  # ln 2
+        0.693
+    """
     step = Step(_cross_entropy, label="class", closed_form=_cross_entropy_bounds)
     return chain("softmax_cross_entropy", step)
 
 
 def multiclass_margin() -> Loss:
-    """s_y − max_{j ≠ y} s_j, with the constant √2. Any margin loss may follow it."""
+    """s_y − max_{j ≠ y} s_j, with the constant √2. Any margin loss may follow it.
+
+    Example:
+        >>> print(jaxrc.losses.multiclass_margin()(jnp.array([1.0, 3.0]), 1))
+        2.0
+    """
     return chain("multiclass_margin", Step(_margin, label="class", closed_form=_margin_bounds))

@@ -22,7 +22,12 @@ from jaxrc.sets._simplex import Simplex
 
 @pytree
 class Ball(Set):
-    """{w : ‖w‖_p ≤ radius} for p = `norm` in [1, inf], over all entries of w together."""
+    """{w : ‖w‖_p ≤ radius} for p = `norm` in [1, inf], over all entries of w together.
+
+    Example:
+        >>> print(jaxrc.sets.Ball(2.0, norm=1).support(jnp.array([3.0, -4.0])))  # at w = (0, −2)
+        8.0
+    """
 
     radius: Scalar = 1.0
     norm: float = static(default=2)

@@ -26,6 +26,11 @@ class Set(abc.ABC):
 
     `support` is all that `Linear` and the default ascent need, and other optimisers need `project`
     too. The methods with defaults are hints that make them faster or more accurate.
+
+    Example:
+        >>> ball, z = jaxrc.sets.Ball(2.0, norm=1), jnp.array([3.0, 4.0])
+        >>> print(ball.support(z), ball.support_point(z))
+        8.0 [0. 2.]
     """
 
     @abc.abstractmethod

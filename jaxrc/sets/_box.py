@@ -19,7 +19,12 @@ from jaxrc.sets._base import Set
 
 @pytree
 class Box(Set):
-    """{w : lo ≤ w ≤ hi}, entry by entry. The ends are finite scalars or arrays that broadcast."""
+    """{w : lo ≤ w ≤ hi}, entry by entry. The ends are finite scalars or arrays that broadcast.
+
+    Example:
+        >>> print(jaxrc.sets.Box(0.0, 1.0).project(jnp.array([3.0, -4.0])))
+        [1. 0.]
+    """
 
     lo: Array
     hi: Array

@@ -24,6 +24,10 @@ class SpectralBall(Set):
     """{W : the largest singular value of W is at most radius}.
 
     The last axis gives the columns and the others the rows, so a vector gets the Euclidean ball.
+
+    Example:
+        >>> print(jaxrc.sets.SpectralBall(1.0).support(jnp.eye(2)))  # at W = I
+        2.0
     """
 
     radius: Scalar = 1.0
@@ -86,6 +90,10 @@ class RowBall(Set):
 
     For the weights into each unit, keep the default where the layer is `W @ x`, as in Equinox, and
     give `axis=0` where it is `x @ W`, as in Flax.
+
+    Example:
+        >>> print(jaxrc.sets.RowBall(1.0).support(jnp.array([[3.0, 4.0], [0.0, 2.0]])))  # 5 + 2
+        7.0
     """
 
     radius: Scalar = 1.0

@@ -16,7 +16,12 @@ from jaxrc.sets._norms import Norms
 
 @pytree
 class Simplex(Set):
-    """{w : w ≥ 0, Σ w = radius}: mixtures, or long-only portfolios."""
+    """{w : w ≥ 0, Σ w = radius}: mixtures, or long-only portfolios.
+
+    Example:
+        >>> print(jaxrc.sets.Simplex().support(jnp.array([3.0, -4.0])))  # at w = (1, 0)
+        3.0
+    """
 
     radius: Scalar = 1.0
 

@@ -25,7 +25,14 @@ _REMEDY = "give it a set from jaxrc.sets, or Frozen(): an unbounded class has no
 
 @pytree
 class Frozen:
-    """Holds leaves at the values they have. Leaves that are not float arrays are always frozen."""
+    """Holds leaves at the values they have. Leaves that are not float arrays are always frozen.
+
+    Example:
+        >>> params = {"a": jnp.array([3.0, 4.0]), "b": jnp.array([0.0, 5.0])}
+        >>> constraint = {"a": jaxrc.sets.Ball(2.5), "b": jaxrc.sets.Frozen()}
+        >>> print(jaxrc.sets.project(constraint, params)["b"])
+        [0. 5.]
+    """
 
 
 @pytree
@@ -35,6 +42,12 @@ class PerLeaf:
     Args:
         each: One set, of which every leaf gets a copy. Or a function `(path, leaf)` that gives a
             set or `Frozen()`, where `path` reads like "layers/0/weight".
+
+    Example:
+        >>> params = {"a": jnp.array([3.0, 4.0]), "b": jnp.array([0.0, 5.0])}
+        >>> inside = jaxrc.sets.project(jaxrc.sets.PerLeaf(jaxrc.sets.Ball(2.5)), params)
+        >>> print(inside["a"], inside["b"])
+        [1.5 2. ] [0.  2.5]
     """
 
     each: Set | None
@@ -61,6 +74,11 @@ class Around:
         centre: Shaped like the parameters, such as a trained model. Its arrays are copied, and
             kept by their paths.
         constraint: Any constraint, for the difference.
+
+    Example:
+        >>> near = jaxrc.sets.Around(jnp.array([10.0, 10.0]), jaxrc.sets.Ball(2.5))
+        >>> print(jaxrc.sets.project(near, jnp.array([13.0, 14.0])))
+        [11.5 12. ]
     """
 
     centre: dict[str, Array]
@@ -84,6 +102,11 @@ class Layout:
 
     A *point* is a tuple with one array for each set. It is measured from `origins`, which holds
     the centre of each leaf that has one, by the leaf's number.
+
+    Example:
+        >>> params = {"a": jnp.zeros(2), "b": jnp.zeros(2)}
+        >>> jaxrc.sets.Layout.of(jaxrc.sets.Ball(1.0), params).groups  # one ball holds both leaves
+        ((0, 1),)
     """
 
     sets: tuple[Set, ...]
@@ -152,6 +175,10 @@ def project(constraint: PyTree, params: PyTree) -> PyTree:
     """The parameters nearest to `params` that meet `constraint`.
 
     Frozen leaves pass unchanged, or under `Around` go to the centre.
+
+    Example:
+        >>> print(jaxrc.sets.project(jaxrc.sets.Ball(2.5), {"w": jnp.array([3.0, 4.0])})["w"])
+        [1.5 2. ]
     """
     layout = Layout.of(constraint, params)
     pairs = zip(layout.sets, layout.gather(params), strict=True)

@@ -18,6 +18,12 @@ class Finite(FunctionClass):
     """The functions whose values are the columns of `x`: x[i, j] = f_j(example i).
 
     The supremum is max_j Σ σ_i x[i, j], the same as over all mixtures of the columns.
+
+    Example:
+        One of these two functions scores ½ unless both signs are −1, when both score −½.
+
+        >>> jaxrc.estimate(jaxrc.Finite(), [[1.0, 0.0], [0.0, 1.0]], key=0)
+        Estimate(0.25, unbiased, 4 exhaustive draws)
     """
 
     tabulated = takes_sources = any_law = True

@@ -52,6 +52,13 @@ class Kernel(FunctionClass):
         gamma: γ. The default is 1 / columns.
         degree: The polynomial's degree.
         coef0: The polynomial's constant, which must not be negative.
+
+    Example:
+        Two points far apart have G = I, so each supremum is √2 / 2.
+
+        >>> x = [[3.0, 0.0], [0.0, 4.0]]
+        >>> round(jaxrc.estimate(jaxrc.Kernel("rbf", gamma=1.0), x, key=0).value, 3)
+        0.707
     """
 
     kernel: str | Callable[[jax.Array, jax.Array], jax.Array] = static(default="rbf")

@@ -62,6 +62,11 @@ class Linear(FunctionClass):
         weights: Any set W from `jaxrc.sets`, in place of `radius` and `norm`.
         outputs: Scores per example. With more than one, w has shape (outputs, columns), each
             output has its own b, and each example has one sign per output.
+
+    Example:
+        >>> x = [[3.0, 0.0], [0.0, 4.0]]
+        >>> jaxrc.estimate(jaxrc.Linear(radius=2.0), x, key=0)  # 2 · √(3² + 4²) / 2
+        Estimate(5, unbiased, 4 exhaustive draws)
     """
 
     weights: Set

@@ -33,6 +33,12 @@ class Stumps(FunctionClass):
     Rows that tie stay on one side, and a threshold beyond the data gives the two constants. Only
     the order within each column matters. A convex hull has the complexity of its corners, so this
     is also that of boosted stumps whose weights add up to 1 in magnitude.
+
+    Example:
+        Stumps can give two distinct points any labels.
+
+        >>> jaxrc.estimate(jaxrc.Stumps(), [[3.0, 0.0], [0.0, 4.0]], key=0)
+        Estimate(1, unbiased, 4 exhaustive draws)
     """
 
     two_values = (-1.0, 1.0)

@@ -52,6 +52,12 @@ class MLP(Network):
             Euclidean norm, or with "row_l1" each of them.
         outputs: Scores per example. Each has a sign of its own.
         ascent: The steps, restarts and optimiser, where the defaults are not wanted.
+
+    Example:
+        >>> cls = jaxrc.MLP(hidden=(8,), radius=1.0)
+        >>> found = jaxrc.estimate(cls.upper(), [[3.0, 0.0], [0.0, 4.0]], key=0)  # the proved bound
+        >>> round(found.value, 1), found.kind
+        (3.0, 'upper')
     """
 
     layers: Layers

@@ -72,6 +72,15 @@ class Parametric(Network):
         constraint: A set from `jaxrc.sets` for all the parameters as one vector, `PerLeaf`, or a
             prefix of the parameters' tree that holds sets, `PerLeaf` and `Frozen()`.
         ascent: The steps, restarts and optimiser, where the defaults are not wanted.
+
+    Example:
+        A linear model as a black box, whose complexity here is 2.5:
+
+        >>> ball = jaxrc.sets.Ball(1.0)
+        >>> cls = jaxrc.Parametric(lambda w, x: x @ w, lambda key: jnp.zeros(2), ball)
+        >>> found = jaxrc.estimate(cls, [[3.0, 0.0], [0.0, 4.0]], key=0)
+        >>> round(found.value, 2), found.kind
+        (2.5, 'lower')
     """
 
     apply: Callable[[PyTree, jax.Array], jax.Array] = static()

@@ -55,8 +55,9 @@ class Tangent(FunctionClass):
             most the Euclidean norm of that array of `params`, times the radius of a sweep.
 
     Example:
-        >>> cls = jaxrc.Tangent(lambda w, x: jnp.tanh(x @ w), jnp.array([3.0, 4.0]))
-        >>> found = jaxrc.estimate(cls, jnp.eye(2), key=0)
+        >>> cls = jaxrc.Tangent(lambda w, x: x @ w, jnp.array([3.0, 4.0]))
+        >>> round(jaxrc.estimate(cls, jnp.eye(2), key=0).value, 3)  # ‖w‖ √2 / 2
+        3.536
     """
 
     apply: Callable[[PyTree, jax.Array], jax.Array] = static()

@@ -34,6 +34,15 @@ class Learner(FunctionClass):
             the targets are ±1. By default, this is what its scikit-learn tags say.
         jobs: The most processes to use, if joblib is installed; −1 for one on each core. They are
             started only for a job that is long enough to gain.
+
+    Example:
+        One nearest neighbour memorises any labels.
+
+        >>> from sklearn.neighbors import KNeighborsClassifier
+        >>> cls = jaxrc.Learner(KNeighborsClassifier(1))
+        >>> found = jaxrc.estimate(cls, [[3.0, 0.0], [0.0, 4.0]], key=0)
+        >>> round(found.value, 3), found.kind
+        (1.0, 'lower')
     """
 
     template: Template = static()

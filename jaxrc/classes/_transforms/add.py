@@ -32,6 +32,11 @@ def add(*classes: FunctionClass) -> FunctionClass:
 
     The estimate is "unbiased" if every member's is. Members of kind "lower" make it "lower", those
     of kind "upper" make it "upper", and the two together make it "heuristic".
+
+    Example:
+        >>> cls = jaxrc.add(jaxrc.Linear(radius=1.0), jaxrc.Linear(radius=2.0))
+        >>> jaxrc.estimate(cls, [[3.0, 0.0], [0.0, 4.0]], key=0)  # 2.5 + 5
+        Estimate(7.5, unbiased, 4 exhaustive draws)
     """
     return Sum.of(classes)
 

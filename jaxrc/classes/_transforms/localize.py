@@ -43,6 +43,13 @@ def localize(cls: FunctionClass, level: Scalar) -> "Localized":
     It is exact for a finite class, for `Kernel`, and for `Linear` with a Euclidean ball, one output
     and no intercept. Other classes are refused. Which functions it holds depends on the sample, so
     `certify` refuses it.
+
+    Example:
+        The columns have the mean squares 0.5 and 8, so one function is left at level 1.
+
+        >>> cls = jaxrc.localize(jaxrc.Finite(), level=1.0)
+        >>> jaxrc.estimate(cls, [[1.0, 0.0], [0.0, 4.0]], key=0).value
+        0.0
     """
     if isinstance(cls, Localized):
         level = nonnegative("level", level)

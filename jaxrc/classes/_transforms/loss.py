@@ -46,6 +46,11 @@ def compose(
     ascent, so "lower". The loss need not be Lipschitz. A loss of one score applies to each output
     of a class with several. For a loss of a vector, a finite class's `x` has shape (examples,
     functions, classes). `ascent` replaces the steps, restarts and optimiser of the search.
+
+    Example:
+        >>> cls, x = jaxrc.compose(jaxrc.losses.hinge(), jaxrc.Finite()), [[2.0, 0.0], [0.0, 2.0]]
+        >>> jaxrc.estimate(cls, x, [1, 1], key=0)
+        Estimate(0.25, unbiased, 4 exhaustive draws)
     """
     check_class(cls)
 
@@ -139,6 +144,12 @@ def contract(
         cls: The scores. One that is solved by ascent gives way to its proved bound, if any.
         score_range: What the caller expects of the scores. A class that goes outside it is refused,
             or gives NaN under a trace. For a black box it replaces the sampled range.
+
+    Example:
+        >>> cls, x = jaxrc.contract(jaxrc.losses.hinge(), jaxrc.Finite()), [[2.0, 0.0], [0.0, 2.0]]
+        >>> found = jaxrc.estimate(cls, x, [1, 1], key=0)
+        >>> round(found.value, 2), found.kind
+        (0.5, 'upper')
     """
     loss = as_loss(loss)
     if score_range is not None:

@@ -32,7 +32,12 @@ MAX_VALUES = 2**32
 
 
 def symmetrize(cls: FunctionClass) -> FunctionClass:
-    """F ∪ −F, whose complexity is E sup_f |(1/n) Σ σ_i f(x_i)|."""
+    """F ∪ −F, whose complexity is E sup_f |(1/n) Σ σ_i f(x_i)|.
+
+    Example:
+        >>> jaxrc.estimate(jaxrc.symmetrize(jaxrc.Finite()), [[1.0, 0.0], [0.0, 1.0]], key=0)
+        Estimate(0.5, unbiased, 4 exhaustive draws)
+    """
     return cls if isinstance(cls, Symmetrized) else Symmetrized(cls)
 
 

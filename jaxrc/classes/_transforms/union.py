@@ -38,6 +38,11 @@ def union(*classes: FunctionClass) -> FunctionClass:
     The estimate is "unbiased" if every member's is. Members of kind "lower" make it "lower". Those
     of kind "upper" hold only on average, so they make it "upper" at the cost of a further term,
     which needs each member's range. The two together make it "heuristic".
+
+    Example:
+        >>> cls = jaxrc.union(jaxrc.Linear(radius=1.0), jaxrc.Linear(radius=2.0))
+        >>> jaxrc.estimate(cls, [[3.0, 0.0], [0.0, 4.0]], key=0)  # as for the larger alone
+        Estimate(5, unbiased, 4 exhaustive draws)
     """
     return Union.of(classes)
 
