@@ -15,6 +15,7 @@ if QUICKLY:
     if jax.__version_info__ < (0, 11):  # later versions do not know the flag
         os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
+os.environ["JAXRC_NO_CACHE"] = "1"  # commands in subprocesses leave the user's cache alone
 
 # A run in the background, or under nohup, starts with these ignored, and jaxrc leaves them so.
 signal.signal(signal.SIGINT, signal.default_int_handler)

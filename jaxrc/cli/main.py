@@ -1,6 +1,7 @@
 """Parses the arguments, runs one command, and turns refusals into messages."""
 
 import argparse
+import contextlib
 import importlib
 import os
 from collections.abc import Sequence
@@ -10,9 +11,10 @@ from jaxrc import __version__
 from jaxrc._core.errors import InputError
 from jaxrc._core.text import printable
 from jaxrc.bench.suite import QUICK, STANDARD
+from jaxrc.cli.cache import cached
 from jaxrc.cli.output import complain, emit
 from jaxrc.cli.paths import check_paths
-from jaxrc.cli.schema import COMMANDS
+from jaxrc.cli.schema import COMMANDS, Common
 from jaxrc.cli.settings import add_flags, gather
 from jaxrc.cli.signals import signals
 
@@ -28,7 +30,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             with signals.stoppable():
                 settings = gather(command, flags, config)
                 check_paths(settings)
-                outcome = importlib.import_module(f"jaxrc.cli.{command}").run(settings)
+                # A caller's process keeps its own JAX settings, and bench times true compiles.
+                keep = arguments is None and command != "bench" and settings[Common].cache
+                with cached() if keep else contextlib.nullcontext():
+                    outcome = importlib.import_module(f"jaxrc.cli.{command}").run(settings)
             status = emit(outcome, settings)
         except KeyboardInterrupt:
             complain("interrupted")

@@ -38,6 +38,7 @@ class Common(Group, frozen=True, kw_only=True):
     json: Annotated[bool, doc("Print the result as JSON.")] = False
     output: Annotated[str | None, doc("Write the result to a .json or .csv file.")] = None
     plot: Annotated[str | None, doc("Draw the result in a .png or .svg file.")] = None
+    cache: Annotated[bool, doc("Keep compiled programs for later runs. On by default.")] = True
 
 
 class Input(Group, frozen=True, kw_only=True):
