@@ -5,6 +5,7 @@ import re
 import pytest
 
 import jaxrc
+from scripts.run_page import alike, run
 from tests.oracles import ROOT
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
@@ -12,13 +13,21 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_snippets_run_and_links_lead_somewhere(page, monkeypatch, tmp_path):
-    text, names = page.read_text("utf-8"), {"__name__": "__main__"}
     (tmp_path / "configs").symlink_to(ROOT / "configs")
     monkeypatch.chdir(tmp_path)
-    for snippet in re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
-        exec(compile(snippet, page.name, "exec"), names)
+    run(page)
+    text = page.read_text("utf-8")
     for link in re.findall(r"\]\((?!https?:|#)([^)#\s]+\.\w+)[)#]", text):
         assert (page.parent / link).exists(), link
+
+
+def test_a_page_that_shows_another_output_fails(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text('```python\nprint("error 0.2")\n```\n\n```output\nerror 0.1\n```\n')
+    with pytest.raises(AssertionError, match="shows instead"):
+        run(page)
+    assert alike("error 0.11", "error 0.1")
+    assert not alike("0.1, lower", "0.1, upper")
 
 
 def test_the_api_page_names_everything_public():
