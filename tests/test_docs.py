@@ -16,9 +16,14 @@ def test_snippets_run_and_links_lead_somewhere(page, monkeypatch, tmp_path):
     (tmp_path / "configs").symlink_to(ROOT / "configs")
     monkeypatch.chdir(tmp_path)
     run(page)
-    text = page.read_text("utf-8")
-    for link in re.findall(r"\]\((?!https?:|#)([^)#\s]+\.\w+)[)#]", text):
-        assert (page.parent / link).exists(), link
+    for path, anchor in re.findall(
+        r"\]\((?!https?:)([^)#\s]+\.\w+)?(?:#([\w-]+))?\)", page.read_text("utf-8")
+    ):
+        target = page.parent / (path or page.name)
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
 def test_a_page_that_shows_another_output_fails(tmp_path):
