@@ -8,35 +8,53 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
-from jax.typing import DTypeLike
 
 from jaxrc._core.device import profile
-from jaxrc._core.types import Array, Index, Scalar
+from jaxrc._core.types import Array, Index, PyTree, Scalar
 from jaxrc._signs import Signs
 
 T = TypeVar("T")
 
 
-class Shares(NamedTuple):
-    """What adds up over chunks of rows: `Signs.fold`, and the weighted sum of squares."""
+def _nothing(signs: Signs, powers: jax.Array) -> None:
+    return None
 
-    sums: jax.Array
-    energy: jax.Array
 
-    @classmethod
-    def zero(cls, signs: Signs, width: int, dtype: DTypeLike) -> "Shares":
-        """The shares of no rows."""
-        return cls(jnp.zeros((signs.size, signs.lanes, width), dtype), jnp.zeros((), dtype))
+class Powers(NamedTuple):
+    """What a control variate needs beside the signed sums.
 
-    def add(self, signs: Signs, chunk: jax.Array, start: Index) -> "Shares":
-        """These shares and those of `chunk`, which holds the rows from `start` on."""
+    Attributes:
+        orders: How many even powers of each column to sum, from the square up.
+        centre: Whether each row loses its mean first, for the signed sums too.
+        digest: Makes what a `Measure` gets from those sums, of shape (orders, columns).
+    """
+
+    orders: int = 0
+    centre: bool = False
+    digest: Callable[[Signs, jax.Array], PyTree] = _nothing
+
+    def middle(self, chunk: jax.Array) -> jax.Array | None:
+        """What each row loses, as a column, or None."""
+        return chunk.mean(1, keepdims=True) if self.centre else None
+
+    def of(self, signs: Signs, chunk: jax.Array, start: Index) -> jax.Array:
+        """The sums for a centred `chunk`, which holds the rows from `start` on, with factors."""
         factor = signs.factor(start + jnp.arange(len(chunk))).astype(chunk.dtype)
-        energy = jnp.sum(jnp.sum(chunk * chunk, 1) * factor * factor)
-        return Shares(self.sums + signs.fold(chunk, start), self.energy + energy)
+        square = (chunk * factor[:, None]) ** 2
+        found = [jnp.sum(square**order, 0) for order in range(1, self.orders + 1)]
+        return jnp.stack(found) if found else jnp.zeros((0, chunk.shape[1]), chunk.dtype)
 
 
-Measure: TypeAlias = Callable[[Signs, Shares, Index], T]
-"""Reduces the shares of a tile of columns, given the first column. A pytree, so it can compile."""
+def less(values: jax.Array, middle: jax.Array | None) -> jax.Array:
+    """`values` less the rows' `middle`, if there is one."""
+    return values if middle is None else values - middle
+
+
+Measure: TypeAlias = Callable[[Signs, jax.Array, PyTree, Index], T]
+"""Reduces `Signs.fold` of a tile of columns, given the powers' digest and the first column.
+
+It is a pytree, so that it can go into a compiled call.
+"""
 
 Visit: TypeAlias = Callable[[jax.Array, Array | None], T]
 """Reduces a chunk of rows, given their factors or None. Also a pytree."""
@@ -63,8 +81,12 @@ class Matrix(abc.ABC):
         """How many blocks of `size` draws to multiply at once: a power of two."""
 
     @abc.abstractmethod
-    def measure(self, signs: Signs, measure: Measure[T], split: bool) -> T:
+    def measure(self, signs: Signs, measure: Measure[T], split: bool, powers: Powers) -> T:
         """Stack `measure` over tiles of columns. There is one tile unless `split`."""
+
+    def settled(self, signs: Signs, powers: Powers) -> "Matrix":
+        """The table with what `measure` needs worked out, for signs with these factors."""
+        return self
 
     @abc.abstractmethod
     def survey(

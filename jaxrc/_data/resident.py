@@ -1,8 +1,10 @@
 """A table on the device, multiplied by signs one tile at a time."""
 
-from typing import TypeVar
+import dataclasses
+from typing import TypeAlias, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -10,22 +12,29 @@ from jaxrc._core.compiling import compiled
 from jaxrc._core.device import host_buffer, profile
 from jaxrc._core.numerics import fold_pieces, map_pieces
 from jaxrc._core.pytree import pytree, static
-from jaxrc._core.types import Array, Index, Scalar
-from jaxrc._data.matrix import Matrix, Measure, Shares, Visit, tile_width
+from jaxrc._core.types import Array, Index, PyTree, Scalar
+from jaxrc._data.matrix import Matrix, Measure, Powers, Visit, less, tile_width
 from jaxrc._data.scaling import device_unit, gap, host_peak, host_rescale, unit_for, working_dtype
 from jaxrc._signs import Signs
 
 T = TypeVar("T")
 
+Summary: TypeAlias = tuple[jax.Array | None, jax.Array]
+"""`Powers.middle` and `Powers.of` for a whole table."""
+
 
 @pytree
 class DeviceMatrix(Matrix):
-    """`(values - offset) * gain`, worked out tile by tile so that no second copy is made."""
+    """`values * gain`, less the first column if `shifted`.
+
+    That is worked out tile by tile, so that no second copy is made.
+    """
 
     values: jax.Array
-    offset: jax.Array | None = None
     gain: Scalar | None = None
     dtype: np.dtype = static(default=np.dtype(np.float32))
+    shifted: bool = static(default=False)
+    known: tuple[jax.Array | None, PyTree] | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -33,33 +42,69 @@ class DeviceMatrix(Matrix):
 
     def dense(self) -> jax.Array:
         """The whole rescaled table."""
-        return self.rescale(self.values, self.offset)
+        return self._part(0, len(self.values), 0, self.values.shape[1])
 
     def rescale(self, values: jax.Array, offset: jax.Array | None = None) -> jax.Array:
-        """Rescale entries taken from `values`, given their rows' `offset`."""
+        """Rescale entries taken from `values`, given their rows' first ones if `shifted`."""
         values = values.astype(self.dtype) if offset is None else gap(values, offset, self.dtype)
         return values if self.gain is None else values * self.gain
 
     def batch(self, size: int, outputs: int) -> int:
         return profile().table_batch(self.shape[0], self.shape[1], size, outputs)
 
-    def shares(self, signs: Signs, column: Index, width: int, first_row: Index = 0) -> Shares:
-        """The shares of a tile of columns, where `values` holds the rows from `first_row` on."""
+    def settled(self, signs: Signs, powers: Powers) -> "DeviceMatrix":
+        return dataclasses.replace(self, known=self._digested(signs, powers))
 
-        def add(shares: Shares, row: Index, height: int) -> Shares:
-            values = lax.dynamic_slice_in_dim(self.values, row, height)
-            values = lax.dynamic_slice_in_dim(values, column, width, 1)
-            offset = jax.tree.map(lambda o: lax.dynamic_slice_in_dim(o, row, height), self.offset)
-            return shares.add(signs, self.rescale(values, offset), first_row + row)
+    def sum(self, signs: Signs, powers: Powers, first_row: Index = 0) -> Summary:
+        """The summary, where `values` holds the rows from `first_row` on."""
 
-        nothing = Shares.zero(signs, width, self.dtype)
+        def add(summary: Summary, row: Index, height: int) -> Summary:
+            middles, chunk = summary[0], self._part(row, height, 0, columns)
+            if (middle := powers.middle(chunk)) is not None and middles is not None:
+                middles = lax.dynamic_update_slice_in_dim(middles, middle, row, 0)
+            return middles, summary[1] + powers.of(signs, less(chunk, middle), first_row + row)
+
+        rows, columns = self.values.shape
+        middles = jnp.zeros((rows, 1), self.dtype) if powers.centre else None
+        nothing = middles, jnp.zeros((powers.orders, columns), self.dtype)
+        return fold_pieces(rows, profile().rows((rows, columns)), add, nothing)
+
+    def fold(
+        self,
+        signs: Signs,
+        middle: jax.Array | None,
+        column: Index,
+        width: int,
+        first_row: Index = 0,
+    ) -> jax.Array:
+        """`Signs.fold` of a tile of columns, where `values` holds the rows from `first_row` on."""
+
+        def add(sums: jax.Array, row: Index, height: int) -> jax.Array:
+            part = None if middle is None else lax.dynamic_slice_in_dim(middle, row, height)
+            chunk = less(self._part(row, height, column, width), part)
+            return sums + signs.fold(chunk, first_row + row)
+
+        nothing = jnp.zeros((signs.size, signs.lanes, width), self.dtype)
         return fold_pieces(len(self.values), signs.chunk_rows(width), add, nothing)
 
-    def measure(self, signs: Signs, measure: Measure[T], split: bool) -> T:
+    def measure(self, signs: Signs, measure: Measure[T], split: bool, powers: Powers) -> T:
+        middle, digest = self.known or self._digested(signs, powers)
+
         def tile(column: Index, width: int) -> T:
-            return measure(signs, self.shares(signs, column, width), column)
+            return measure(signs, self.fold(signs, middle, column, width), digest, column)
 
         return map_pieces(self.shape[1], tile_width(signs, self.shape[1], split), tile)
+
+    def _digested(self, signs: Signs, powers: Powers) -> tuple[jax.Array | None, PyTree]:
+        if not powers.orders:
+            return None, None
+        middle, sums = self.sum(signs, powers)
+        return middle, powers.digest(signs, sums)
+
+    def _part(self, row: Index, height: int, column: Index, width: int) -> jax.Array:
+        values = lax.dynamic_slice_in_dim(self.values, row, height)
+        offset = values[:, :1] if self.shifted else None
+        return self.rescale(lax.dynamic_slice_in_dim(values, column, width, 1), offset)
 
     def survey(
         self, visit: Visit[T], factors: Array | None = None, packed: bool = False
@@ -80,7 +125,7 @@ def load(x: Array, centre: bool = False) -> tuple[DeviceMatrix, Scalar]:
     dtype = working_dtype(x.dtype)
     if isinstance(x, jax.Array):
         unit = device_unit(x, centre)
-        return DeviceMatrix(x, x[:, :1] if centre else None, 1 / unit, dtype), unit
+        return DeviceMatrix(x, 1 / unit, dtype, centre), unit
     unit = unit_for(host_peak(x, centre))
     values = host_buffer(x.shape, dtype)
     host_rescale(x, unit, centre, values)

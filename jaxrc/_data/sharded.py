@@ -1,7 +1,7 @@
 """A table whose rows are spread over several devices."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import jax
@@ -13,14 +13,16 @@ from jaxrc._core.compiling import compiled
 from jaxrc._core.device import host_buffer
 from jaxrc._core.numerics import ceil_div, ceil_pow2
 from jaxrc._core.pytree import pytree, static
-from jaxrc._core.types import Array, Index
-from jaxrc._data.matrix import Matrix, Shares, Source, Visit
-from jaxrc._data.resident import DeviceMatrix
+from jaxrc._core.types import Array, Index, PyTree
+from jaxrc._data.matrix import Matrix, Powers, Source, Visit
+from jaxrc._data.resident import DeviceMatrix, Summary
 from jaxrc._data.scaling import host_peak, host_rescale, unit_for, working_dtype
 from jaxrc._data.stream import Stream
 from jaxrc._signs import MAX_BLOCK, Signs
 
 T = TypeVar("T")
+
+_WHOLE, _SPLIT = PartitionSpec(), PartitionSpec("rows")
 
 
 class ShardedRows(Source):
@@ -45,7 +47,7 @@ class ShardedRows(Source):
             buffer[len(own) :] = 0
             return buffer
 
-        sharding = NamedSharding(self.mesh, PartitionSpec("rows"))
+        sharding = NamedSharding(self.mesh, _SPLIT)
         values = jax.make_array_from_callback((height * self.mesh.size, columns), sharding, shard)
         return _Sharded(values, dtype=dtype, mesh=self.mesh, rows=rows), unit
 
@@ -59,24 +61,46 @@ class _Sharded(DeviceMatrix):
     def shape(self) -> tuple[int, ...]:
         return self.rows, self.values.shape[1]
 
-    def shares(self, signs: Signs, column: Index, width: int, first_row: Index = 0) -> Shares:
-        whole = PartitionSpec()
+    def sum(self, signs: Signs, powers: Powers, first_row: Index = 0) -> Summary:
+        @self._on_shards((_WHOLE,), (_SPLIT, _WHOLE))
+        def summed(own: DeviceMatrix, start: Index, signs: Signs) -> Summary:
+            middle, sums = own.sum(signs, powers, start)
+            return middle, lax.psum(sums, "rows")
 
-        @functools.partial(
-            jax.shard_map,
-            mesh=self.mesh,
-            in_specs=(PartitionSpec("rows"), whole, whole),
-            out_specs=whole,
-            check_vma=False,
-        )
-        def summed(values: jax.Array, signs: Signs, column: Index) -> Shares:
-            own, start = (
-                DeviceMatrix(values, dtype=self.dtype),
-                lax.axis_index("rows") * len(values),
+        return summed(signs)
+
+    def fold(
+        self,
+        signs: Signs,
+        middle: jax.Array | None,
+        column: Index,
+        width: int,
+        first_row: Index = 0,
+    ) -> jax.Array:
+        @self._on_shards((_WHOLE, _SPLIT, _WHOLE), _WHOLE)
+        def summed(
+            own: DeviceMatrix, start: Index, signs: Signs, middle: jax.Array | None, column: Index
+        ) -> jax.Array:
+            return lax.psum(own.fold(signs, middle, column, width, start), "rows")
+
+        return summed(signs, middle, column)
+
+    def _on_shards(
+        self, given: tuple[PartitionSpec, ...], found: PyTree
+    ) -> Callable[[Callable[..., T]], Callable[..., T]]:
+        """Makes a function of a shard, its first row and more into one of just that more."""
+
+        def wrap(work: Callable[..., T]) -> Callable[..., T]:
+            def each(values: jax.Array, *more: PyTree) -> T:
+                start = lax.axis_index("rows") * len(values)
+                return work(DeviceMatrix(values, dtype=self.dtype), start, *more)
+
+            mapped = jax.shard_map(
+                each, mesh=self.mesh, in_specs=(_SPLIT, *given), out_specs=found, check_vma=False
             )
-            return lax.psum(own.shares(signs, column, width, start), "rows")
+            return functools.partial(mapped, self.values)
 
-        return summed(self.values, signs, column)
+        return wrap
 
     def survey(
         self, visit: Visit[T], factors: Array | None = None, packed: bool = False
@@ -87,4 +111,4 @@ class _Sharded(DeviceMatrix):
 @compiled
 def _visit(visit: Visit[T], matrix: _Sharded, factors: Array | None) -> T:
     found = visit(matrix.values[: matrix.rows], factors)
-    return lax.with_sharding_constraint(found, NamedSharding(matrix.mesh, PartitionSpec()))
+    return lax.with_sharding_constraint(found, NamedSharding(matrix.mesh, _WHOLE))

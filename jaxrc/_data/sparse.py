@@ -13,8 +13,8 @@ from jaxrc._core.compiling import compiled
 from jaxrc._core.device import profile
 from jaxrc._core.errors import InputError
 from jaxrc._core.numerics import ceil_pow2
-from jaxrc._core.types import Array, Index
-from jaxrc._data.matrix import Matrix, Measure, Shares, Source, Visit, tile_width
+from jaxrc._core.types import Array, Index, PyTree
+from jaxrc._data.matrix import Matrix, Measure, Powers, Source, Visit, tile_width
 from jaxrc._data.resident import DeviceMatrix
 from jaxrc._data.scaling import unit_for, working_dtype
 from jaxrc._signs import Signs
@@ -59,10 +59,16 @@ class _SparseMatrix(Matrix):
     def batch(self, size: int, outputs: int) -> int:
         return profile().sparse_batch(self.shape[0], size, outputs)
 
-    def measure(self, signs: Signs, measure: Measure[T], split: bool) -> T:
+    def measure(self, signs: Signs, measure: Measure[T], split: bool, powers: Powers) -> T:
         (rows, columns), matrix = self.shape, self.matrix
         buckets, first, factors = map(np.asarray, _spread(signs))
         first = first.astype(matrix.dtype, copy=False)
+        # Centring would fill the table, so the rows' means get signed sums of their own.
+        middle = matrix.mean(1, np.float64) if powers.centre else np.zeros(rows)
+        scatter = scipy.sparse.coo_array((middle, (buckets, np.arange(rows))), (signs.size, rows))
+        shift = (scatter @ first).astype(matrix.dtype) if powers.centre else None
+        summed = self._powers(powers.orders, middle, factors).astype(matrix.dtype)
+        digest = _digest(signs, summed, powers=powers)
         step = tile_width(signs, columns, split)
         found: list[T] = []
         for column in range(0, columns, step):
@@ -72,10 +78,20 @@ class _SparseMatrix(Matrix):
             cell = np.repeat(np.arange(width) * signs.size, np.diff(ends)) + buckets[row]
             scatter = scipy.sparse.coo_array((value, (cell, row)), (width * signs.size, rows))
             sums = (scatter @ first).reshape(width, signs.size, -1)
-            energy = np.square(value * factors[row]).sum()
             jax.block_until_ready(found[-1:])
-            found.append(_measure(measure, signs, sums, energy, column))
+            found.append(_measure(measure, signs, sums, shift, digest, column))
         return jax.tree.map(lambda *tiles: np.stack(tiles), *found)
+
+    def _powers(self, orders: int, middle: np.ndarray, factors: np.ndarray) -> np.ndarray:
+        """`Powers.of`: the sums for a table of zeros, and what each stored entry changes."""
+        matrix, row = self.matrix, self.matrix.indices
+        column = np.repeat(np.arange(self.shape[1]), np.diff(matrix.indptr))
+        blank, stored = (middle * factors) ** 2, ((matrix.data - middle[row]) * factors[row]) ** 2
+        found, blanks, entries = np.empty((orders, self.shape[1])), blank, stored
+        for sums in found:
+            sums[:] = blanks.sum() + np.bincount(column, entries - blanks[row], len(sums))
+            blanks, entries = blanks * blank, entries * stored
+        return found
 
     def survey(
         self, visit: Visit[T], factors: Array | None = None, packed: bool = False
@@ -105,7 +121,18 @@ def _spread(signs: Signs) -> tuple[jax.Array, ...]:
 
 
 @compiled
+def _digest(signs: Signs, sums: Array, *, powers: Powers) -> PyTree:
+    return powers.digest(signs, jnp.asarray(sums))
+
+
+@compiled
 def _measure(
-    measure: Measure[T], signs: Signs, sums: jax.Array, energy: jax.Array, column: Index
+    measure: Measure[T],
+    signs: Signs,
+    sums: jax.Array,
+    shift: jax.Array | None,
+    digest: PyTree,
+    column: Index,
 ) -> T:
-    return measure(signs, Shares(signs.from_buckets(jnp.moveaxis(sums, 0, 2)), energy), column)
+    sums = jnp.moveaxis(sums if shift is None else sums - shift[None], 0, 2)
+    return measure(signs, signs.from_buckets(sums), digest, column)

@@ -3,11 +3,11 @@
 import dataclasses
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator, Sized
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -17,7 +17,7 @@ from jaxrc._core.device import host_buffer, profile
 from jaxrc._core.errors import InputError
 from jaxrc._core.numerics import fold_pieces, map_pieces
 from jaxrc._core.types import Array, ArrayLike, Index
-from jaxrc._data.matrix import Matrix, Measure, Shares, Source, Visit, tile_width
+from jaxrc._data.matrix import Matrix, Measure, Powers, Source, Visit, less, tile_width
 from jaxrc._data.resident import DeviceMatrix
 from jaxrc._data.sample import as_array, column_names
 from jaxrc._data.scaling import host_peak, host_rescale, unit_for, working_dtype
@@ -113,6 +113,13 @@ def worth_streaming(x: object) -> bool:
     return isinstance(x, np.ndarray) and 4 * x.size > profile().resident
 
 
+class _Shares(NamedTuple):
+    """What adds up over chunks of rows: `Signs.fold` and `Powers.of`."""
+
+    sums: jax.Array
+    powers: jax.Array
+
+
 @dataclasses.dataclass(frozen=True)
 class _Streamed(Matrix):
     """Each batch of blocks takes one pass."""
@@ -133,16 +140,18 @@ class _Streamed(Matrix):
     def batch(self, size: int, outputs: int) -> int:
         return profile().stream_batch(self.shape[1], size, outputs, self.repeatable)
 
-    def measure(self, signs: Signs, measure: Measure[T], split: bool) -> T:
+    def measure(self, signs: Signs, measure: Measure[T], split: bool, powers: Powers) -> T:
         columns = self.shape[1]
         height = signs.chunk_rows(tile_width(signs, columns, True))
         height = min(height, signs.size * max(1, 4 * profile().tile // signs.size // columns))
-        shares = Shares.zero(signs, columns, working_dtype(self.stream.dtype))
+        powers = powers._replace(orders=max(powers.orders, 1))  # the squares check the values
+        shapes = (signs.size, signs.lanes, columns), (powers.orders, columns)
+        shares = _Shares(*(jnp.zeros(shape, working_dtype(self.stream.dtype)) for shape in shapes))
         for start, _, buffer in self._buffers(height):
             self._check(shares)
-            shares = _add(shares, signs, buffer, start)
+            shares = _add(shares, signs, buffer, start, powers=powers)
         self._check(shares)
-        return _finish(measure, signs, shares, split=split)
+        return _finish(measure, signs, shares, split=split, powers=powers)
 
     def survey(
         self, visit: Visit[T], factors: Array | None = None, packed: bool = False
@@ -177,9 +186,9 @@ class _Streamed(Matrix):
             buffer[used:] = 0
             yield start, used, buffer
 
-    def _check(self, shares: Shares) -> None:
+    def _check(self, shares: _Shares) -> None:
         """Wait for the device. The sum of squares shows any NaN, infinity or overflow for free."""
-        if not math.isfinite(shares.energy):
+        if not np.asarray(shares.powers)[0].sum(dtype=float) < np.finfo(shares.powers.dtype).max:
             self._refuse()
 
     def _refuse(self) -> None:
@@ -195,26 +204,29 @@ class _Streamed(Matrix):
 
 
 @functools.partial(compiled, donate=(0,))
-def _add(shares: Shares, signs: Signs, chunk: Array, start: Index) -> Shares:
-    def add(shares: Shares, column: Index, width: int) -> Shares:
-        tile = _columns(shares, column, width)
-        tile = tile.add(signs, lax.dynamic_slice_in_dim(chunk, column, width, 1), start)
-        return Shares(
-            lax.dynamic_update_slice_in_dim(shares.sums, tile.sums, column, 2), tile.energy
-        )
+def _add(shares: _Shares, signs: Signs, rows: Array, start: Index, *, powers: Powers) -> _Shares:
+    chunk = jnp.asarray(rows)
+    chunk = less(chunk, powers.middle(chunk))
 
-    return fold_pieces(chunk.shape[1], tile_width(signs, chunk.shape[1], True), add, shares)
+    def add(sums: jax.Array, column: Index, width: int) -> jax.Array:
+        part = signs.fold(lax.dynamic_slice_in_dim(chunk, column, width, 1), start)
+        part += lax.dynamic_slice_in_dim(sums, column, width, 2)
+        return lax.dynamic_update_slice_in_dim(sums, part, column, 2)
+
+    columns = chunk.shape[1]
+    sums = fold_pieces(columns, tile_width(signs, columns, True), add, shares.sums)
+    return _Shares(sums, shares.powers + powers.of(signs, chunk, start))
 
 
 @compiled
-def _finish(measure: Measure[T], signs: Signs, shares: Shares, *, split: bool) -> T:
+def _finish(
+    measure: Measure[T], signs: Signs, shares: _Shares, *, split: bool, powers: Powers
+) -> T:
+    digest = powers.digest(signs, shares.powers)
+
     def tile(column: Index, width: int) -> T:
-        part = _columns(shares, column, width)
-        return measure(signs, part._replace(energy=part.energy * (column == 0)), column)
+        sums = lax.dynamic_slice_in_dim(shares.sums, column, width, 2)
+        return measure(signs, sums, digest, column)
 
     columns = shares.sums.shape[2]
     return map_pieces(columns, tile_width(signs, columns, split), tile)
-
-
-def _columns(shares: Shares, column: Index, width: int) -> Shares:
-    return shares._replace(sums=lax.dynamic_slice_in_dim(shares.sums, column, width, 2))

@@ -14,7 +14,7 @@ from jaxrc._core.numerics import ceil_div
 from jaxrc._core.types import Array, PyTree, Scalar
 from jaxrc._driver.identity import Identity, digest
 from jaxrc._engine.job import Job, Sampler, span_moments
-from jaxrc._engine.moments import Totals, merge, on_host, rescaled
+from jaxrc._engine.moments import Tally, Totals, merge, on_host, rescaled
 
 
 class Workers:
@@ -55,9 +55,8 @@ class Workers:
         else:
             with self.job.binding.precision():
                 each = _on_each(self.job.sampler, own[:-1], own[1:], mesh=self.mesh)
-            totals = self._merged(
-                jax.device_get(jax.block_until_ready(each)), [self.job.binding.unit] * local
-            )
+            tallies = (Tally(table, each.names) for table in np.asarray(each.table))
+            totals = functools.reduce(merge, map(Tally.totals, tallies))
         if len(self.units) > 1:
             totals = self._merged(
                 jax.tree.unflatten(jax.tree.structure(totals), gather(totals).T),
@@ -104,8 +103,8 @@ def check_same(identity: Identity, settings: dict[str, object]) -> None:
 
 
 @compiled
-def _on_each(sampler: Sampler, first: Array, stop: Array, *, mesh: Mesh) -> Totals:
-    def own(sampler: Sampler, first: Array, stop: Array) -> Totals:
+def _on_each(sampler: Sampler, first: Array, stop: Array, *, mesh: Mesh) -> Tally:
+    def own(sampler: Sampler, first: Array, stop: Array) -> Tally:
         return jax.tree.map(lambda leaf: leaf[None], span_moments(sampler, first[0], stop[0]))
 
     split = PartitionSpec("blocks")

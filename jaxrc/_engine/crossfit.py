@@ -17,13 +17,13 @@ _LEAST = 16  # blocks in a half, below which the fit is not worth trusting
 _NOISE = 1e-6  # of the value: a covariate that varies less is rounding, whose mean is not 0
 
 
-def half_moments(
+def halves(
     value: jax.Array, covariate: jax.Array, indices: jax.Array, live: jax.Array
-) -> Totals:
-    """What `controlled` needs from some blocks. The entries merge like any other moments."""
+) -> dict[str, tuple[jax.Array, jax.Array]]:
+    """The columns of some blocks whose moments `controlled` needs. They merge like any others."""
     columns = {"value": value, "covariate": covariate, "gap": value - covariate}
     return {
-        f"{PREFIX}{name} {half}": Moments.of(column, live & (indices % 2 == half))
+        f"{PREFIX}{name} {half}": (column, live & (indices & 1 == half))
         for name, column in columns.items()
         for half in (0, 1)
     }
@@ -34,10 +34,10 @@ def controlled(totals: Totals) -> Moments:
     parts = [totals["value"]] if "value" in totals else []
     if f"{PREFIX}gap 0" not in totals:
         return parts[0]
-    halves = [
+    sides = [
         [totals[f"{PREFIX}{n} {half}"] for n in ("value", "covariate", "gap")] for half in (0, 1)
     ]
-    for (value, covariate, gap), other in zip(halves, halves[::-1], strict=True):
+    for (value, covariate, gap), other in zip(sides, sides[::-1], strict=True):
         spread = other[1].squares
         real = spread > other[1].units * (_NOISE * other[0].mean) ** 2
         trusted = either(real & (other[1].units >= _LEAST), 1.0, 0.0)

@@ -20,9 +20,9 @@ from jaxrc._core.tracing import held, is_traced, magnitude
 from jaxrc._core.types import Array, Index, Scalar
 from jaxrc._engine.bind import Binding
 from jaxrc._engine.counter import counted
-from jaxrc._engine.crossfit import controlled, half_moments
-from jaxrc._engine.moments import DETAIL, Moments, Totals, details, merge, on_host
-from jaxrc._signs import Plan, Scheme, choose_plan
+from jaxrc._engine.crossfit import controlled, halves
+from jaxrc._engine.moments import DETAIL, Moments, Tally, Totals, details, merge
+from jaxrc._signs import Plan, Scheme, Signs, choose_plan
 from jaxrc.classes._search.trust import checking, review
 from jaxrc.classes.base import Problem, Solver, Suprema
 
@@ -40,13 +40,17 @@ class Sampler:
     batch: int = static()
     control: bool = static()
 
-    def suprema(self, first: Index) -> Suprema:
-        """The suprema of `batch` blocks from `first` on, which is a multiple of `batch`."""
+    def signs(self, first: Index) -> Signs:
+        """The signs of `batch` blocks from `first` on, which is a multiple of `batch`."""
         signs = self.plan.signs(self.key, first, self.batch)
-        found = self.solver.solve(dataclasses.replace(signs, stop=self.blocks), self.key)
+        return dataclasses.replace(signs, stop=self.blocks, controlled=self.control)
+
+    def suprema(self, first: Index) -> Suprema:
+        """The suprema for those signs."""
+        found = self.solver.solve(self.signs(first), self.key)
         return found if self.control else found._replace(control=None, covariate=None)
 
-    def batch_moments(self, index: Index, first: Index, stop: Index) -> Totals:
+    def batch_moments(self, index: Index, first: Index, stop: Index) -> Tally:
         """The moments of those blocks of batch number `index` that lie in [first, stop)."""
         return _summarise(self.suprema(index * self.batch), index * self.batch, first, stop)
 
@@ -58,23 +62,23 @@ def block_means(found: Suprema) -> Annotated[jax.Array, "blocks"]:
 
 
 @compiled
-def _summarise(found: Suprema, start: Index, first: Index, stop: Index) -> Totals:
+def _summarise(found: Suprema, start: Index, first: Index, stop: Index) -> Tally:
     value = block_means(found)
     indices = start + jnp.arange(len(value))
     live = (first <= indices) & (indices < stop)
     shown = {
-        DETAIL + name: Moments.of(column.astype(value.dtype).mean(0), live)
+        DETAIL + name: (column.astype(value.dtype).mean(0), live)
         for name, column in (found.details or {}).items()
     }
     if found.covariate is None:
-        return shown | {"value": Moments.of(value, live)}
-    return shown | half_moments(value, found.covariate.mean(0), indices, live)
+        return Tally.of(shown | {"value": (value, live)})
+    return Tally.of(shown | halves(value, found.covariate.mean(0), indices, live))
 
 
 @compiled
 def span_moments(
     sampler: Sampler, first: Index, stop: Index, *, batches: int | None = None
-) -> Totals:
+) -> Tally:
     """The moments of blocks `first` to `stop`.
 
     Gradients need a static number of `batches`; if that is above 1, `first` must be 0.
@@ -84,12 +88,13 @@ def span_moments(
     sampler = dataclasses.replace(sampler, key=key)
     if batches == 1:
         return sampler.batch_moments(first // sampler.batch, first, stop)
+    sampler = dataclasses.replace(sampler, solver=sampler.solver.settled(sampler.signs(0)))
     # Traced once, for the shapes and for the loop.
     moments = jax.jit(lambda index: sampler.batch_moments(index, first, stop))
 
     @jax.checkpoint
-    def add(index: Index, totals: Totals) -> Totals:
-        return merge(totals, moments(jnp.int32(index)))
+    def add(index: Index, tally: Tally) -> Tally:
+        return tally.merge(moments(jnp.int32(index)))
 
     nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(moments, jnp.int32(0)))
     lo, hi = (0, batches) if batches else (first // sampler.batch, -(-stop // sampler.batch))
@@ -177,7 +182,7 @@ class Job:
         """The moments of a range of blocks, on the host. If `shown`, a terminal sees a count."""
         sampler, single = self.sampler, min(self.blocks, self.span) <= self.sampler.batch
 
-        def call(first: int, stop: int) -> Totals:
+        def call(first: int, stop: int) -> Tally:
             if sampler.solver.on_host:
                 return sampler.batch_moments(first // sampler.batch, first, stop)
             return span_moments(sampler, first, stop, batches=1 if single else None)
@@ -185,7 +190,7 @@ class Job:
         calls = self.binding.calls(call, first, stop, self.span)
         if shown:
             calls = counted(calls, self.plan.draws(self.span), self.plan.draws(stop - first))
-        return functools.reduce(merge, map(on_host, calls))
+        return functools.reduce(merge, map(Tally.totals, calls))
 
     def each(self, pick: Callable[[Suprema], Array], stop: int) -> Iterator[np.ndarray]:
         """`pick`, which gives a row for each block, of one batch of suprema after another."""
@@ -201,7 +206,7 @@ class Job:
         if not self.binding.sample.traced:
             return self.estimate(self.moments(0, self.blocks, shown=self.sampler.solver.on_host))
         batches = ceil_div(self.blocks, self.sampler.batch)
-        return self.estimate(span_moments(self.sampler, 0, self.blocks, batches=batches))
+        return self.estimate(span_moments(self.sampler, 0, self.blocks, batches=batches).totals())
 
     def estimate(self, totals: Totals, blocks: int | None = None) -> Estimate:
         """The estimate from the moments of all the blocks, or of so many."""

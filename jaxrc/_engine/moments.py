@@ -1,12 +1,14 @@
 """Running means and variances that stay accurate over billions of values."""
 
-from typing import NamedTuple, TypeAlias
+from typing import Annotated, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxrc._core.tracing import divisor, either
-from jaxrc._core.types import Scalar
+from jaxrc._core.pytree import pytree, static
+from jaxrc._core.tracing import divisor, either, is_traced
+from jaxrc._core.types import Array, Scalar
 
 
 class Moments(NamedTuple):
@@ -62,6 +64,31 @@ def merge(totals: Totals, more: Totals) -> Totals:
 def on_host(totals: Totals) -> Totals:
     """The same moments as Python numbers."""
     return {name: Moments(int(m.units), *map(float, m[1:])) for name, m in totals.items()}
+
+
+@pytree
+class Tally:
+    """`Totals` as one array, which a device fills in one go and hands over in one transfer."""
+
+    table: Annotated[Array, "4 names"]
+    names: tuple[str, ...] = static()
+
+    @classmethod
+    def of(cls, columns: dict[str, tuple[jax.Array, jax.Array]]) -> "Tally":
+        """Summarise each column's values, where its flags hold."""
+        values, live = (jnp.stack(parts) for parts in zip(*columns.values(), strict=True))
+        return cls(jnp.stack(jax.vmap(Moments.of)(values, live)), tuple(columns))
+
+    def merge(self, other: "Tally") -> "Tally":
+        """The moments of two sets of blocks together, under the same names."""
+        return Tally(jnp.stack(Moments(*self.table).merge(Moments(*other.table))), self.names)
+
+    def totals(self) -> Totals:
+        """By name, and as Python numbers unless they are traced."""
+        traced = is_traced(self.table)
+        rows = self.table.T if traced else np.asarray(self.table).T.tolist()
+        found = {name: Moments(*row) for name, row in zip(self.names, rows, strict=True)}
+        return found if traced else on_host(found)
 
 
 def rescaled(totals: Totals, old: float, new: float) -> Totals:

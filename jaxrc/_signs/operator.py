@@ -35,6 +35,7 @@ class Signs(abc.ABC):
         factors: One for each example's signs, of shape (rows,), or None.
         law: That of the multipliers. They are called signs here even if they are Gaussian.
         stop: How many blocks the whole job has, if known. Results from there on are not used.
+        controlled: Whether a control variate will be used, so that it is worth working out.
     """
 
     first: Index
@@ -44,6 +45,7 @@ class Signs(abc.ABC):
     blocks: int = static()
     law: Law = static(default=RADEMACHER, kw_only=True)
     stop: Index | None = dataclasses.field(default=None, kw_only=True)
+    controlled: bool = static(default=True, kw_only=True)
 
     @property
     def size(self) -> int:

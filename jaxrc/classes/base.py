@@ -85,6 +85,10 @@ class Solver(abc.ABC):
         """Closed forms that are at least E[suprema], by name."""
         return {}
 
+    def settled(self, signs: Signs) -> "Solver":
+        """The solver with any work done that all batches share. `signs` is one of the batches."""
+        return self
+
     def weighted(self, factors: Annotated[Array, "rows"]) -> "Solver":
         """The solver with these factors, of size about 1, on the examples' signs."""
         return Weighted(self, jnp.asarray(factors))
@@ -140,13 +144,19 @@ class Weighted(Wrapper):
     factors: Annotated[Array, "rows"]
 
     def solve(self, signs: Signs, key: Words) -> Suprema:
-        return self.inner.solve(dataclasses.replace(signs, factors=self._times(signs.factors)), key)
+        return self.inner.solve(self._on(signs), key)
+
+    def settled(self, signs: Signs) -> Solver:
+        return Weighted(self.inner.settled(self._on(signs)), self.factors)
 
     def bounds(self, factors: Array | None, symmetrized: bool = False) -> dict[str, Scalar]:
         return self.inner.bounds(self._times(factors), symmetrized)
 
     def leap(self, factors: Array | None) -> Scalar:
         return self.inner.leap(self._times(factors))
+
+    def _on(self, signs: Signs) -> Signs:
+        return dataclasses.replace(signs, factors=self._times(signs.factors))
 
     def _times(self, factors: Array | None) -> jax.Array:
         return jnp.asarray(self.factors if factors is None else factors * self.factors)

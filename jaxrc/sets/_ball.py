@@ -100,6 +100,10 @@ class Ball(Set):
     def euclidean(self) -> bool:
         return self.norm == 2
 
+    @property
+    def peaked(self) -> bool:
+        return self.norm == 1
+
     def unit(self) -> tuple[Set, Scalar]:
         return Ball(1.0, self.norm), nonnegative("radius", self.radius)
 

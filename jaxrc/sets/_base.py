@@ -79,6 +79,11 @@ class Set(abc.ABC):
         return False
 
     @property
+    def peaked(self) -> bool:
+        """Whether the unit form of W has the largest entry, or magnitude, as its support."""
+        return False
+
+    @property
     def needs_axes(self) -> bool:
         """Whether W depends on the shape of w, so that it cannot hold a flattened tree."""
         return False

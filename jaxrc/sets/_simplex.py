@@ -57,6 +57,10 @@ class Simplex(Set):
         return Norms(rows_l1=self.radius)
 
     @property
+    def peaked(self) -> bool:
+        return True
+
+    @property
     def fixed_sum(self) -> bool:
         return True
 

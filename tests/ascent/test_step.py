@@ -5,7 +5,8 @@ import optax
 import pytest
 
 import jaxrc
-from jaxrc._engine.crossfit import controlled, half_moments
+from jaxrc._engine.crossfit import controlled, halves
+from jaxrc._engine.moments import Tally
 from jaxrc.sets import Ball, Frozen, Simplex
 
 
@@ -34,7 +35,7 @@ def test_cross_fitting_has_no_bias_where_a_plain_fit_has():
     value = 3 * covariate + covariate**2 / 2  # of mean 1/2
 
     def both(value, covariate):
-        totals = half_moments(value, covariate, jnp.arange(32), jnp.ones(32, bool))
+        totals = Tally.of(halves(value, covariate, jnp.arange(32), jnp.ones(32, bool))).totals()
         slope = jnp.cov(value, covariate)[0, 1] / jnp.var(covariate, ddof=1)
         return controlled(totals).mean, jnp.mean(value - slope * covariate)
 

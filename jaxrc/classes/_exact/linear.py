@@ -20,20 +20,19 @@ from jaxrc._core.keys import Words
 from jaxrc._core.numerics import (
     common_unit,
     floor_pow2,
-    matmul,
-    norm,
     root,
     root_control,
     rounding_room,
 )
 from jaxrc._core.pytree import pytree, settle, static
-from jaxrc._core.tracing import arrays_for, divisor, in_units, is_traced, require
+from jaxrc._core.tracing import arrays_for, in_units, is_traced, require
 from jaxrc._core.types import Array, Index, Scalar
-from jaxrc._data.matrix import Matrix, Shares
+from jaxrc._data.matrix import Matrix, Powers
 from jaxrc._data.opening import open_matrix
 from jaxrc._data.resident import DeviceMatrix
 from jaxrc._data.sample import Sample
 from jaxrc._signs import GAUSSIAN, MAX_BLOCK, Signs
+from jaxrc.classes._exact.controls import ORDERS, Squares, Tails
 from jaxrc.classes._search.models import affine
 from jaxrc.classes.base import (
     Ellipsoid,
@@ -95,13 +94,14 @@ class Linear(FunctionClass):
     def bind(self, sample: Sample) -> Problem:
         self.weights.check_shape(_weight_shape(self.outputs, sample.columns))
         weights, radius = (self.weights.centred() if sample.centre else self.weights).unit()
-        table, unit = open_matrix(sample, sample.centre and _offsets_cancel(weights, self.outputs))
+        centre = sample.centre and _offsets_cancel(weights, self.outputs)
+        table, unit = open_matrix(sample, centre)
         slope, intercept = radius * unit, nonnegative("intercept", self.intercept)
         if is_traced(intercept) or intercept:
             unit, slope, intercept = common_unit(slope, intercept)
-            solver = LinearSolver(table, weights, (slope, intercept), self.outputs)
+            solver = LinearSolver(table, weights, (slope, intercept), self.outputs, centre)
         else:
-            solver, unit = LinearSolver(table, weights, None, self.outputs), slope
+            solver, unit = LinearSolver(table, weights, None, self.outputs, centre), slope
         # Past 2,048 draws a block outgrows the cache, which pays only while it has many rows each.
         largest = min(max(2048, floor_pow2(sample.rows / 32)), MAX_BLOCK)
 
@@ -131,22 +131,34 @@ class Linear(FunctionClass):
 
 @pytree
 class LinearSolver(Solver):
-    """Support functions of signed sums. `mix` weighs the slope's part and the intercept's."""
+    """Support functions of signed sums. `mix` weighs the slope's part and the intercept's.
+
+    `centre` allows a constant to be subtracted from each row.
+    """
 
     table: Matrix
     weights: Set
     mix: tuple[Scalar, Scalar] | None
     outputs: int = static()
+    centre: bool = static(default=False)
 
     def solve(self, signs: Signs, key: Words) -> Suprema:
+        powers, split = self._powers(signs), self.weights.join is not None
         measure = Partial(_supports, self.weights)
-        tiles = self.table.measure(signs, measure, split=self.weights.join is not None)
-        found = _combine(self.weights, self.mix, signs, *tiles)
-        if signs.law == GAUSSIAN and found.control is None and found.covariate is None:
-            # The draws of a block share their magnitudes, so those do not average out.
-            spreads = self.table.survey(Partial(_row_spreads)) if self.table.repeatable else None
-            return found._replace(covariate=_excess(signs, spreads))
-        return found
+        tiles = self.table.measure(signs, measure, split, powers)
+        return _combine(self.weights, self.mix, signs, *tiles)
+
+    def settled(self, signs: Signs) -> Solver:
+        return dataclasses.replace(self, table=self.table.settled(signs, self._powers(signs)))
+
+    def _powers(self, signs: Signs) -> Powers:
+        """What the control variate needs: for the tails, for the sum of squares, or nothing."""
+        weights = self.weights
+        if signs.controlled and weights.peaked:
+            return Powers(ORDERS, self.centre, Tails.of)
+        # A block of signs evens out the sum of squares by itself, but not Gaussians' magnitudes.
+        helps = weights.euclidean or signs.size == 1 or signs.law == GAUSSIAN
+        return Powers(1, self.centre, Squares.of) if signs.controlled and helps else Powers()
 
     def batch(self, size: int) -> int:
         return self.table.batch(size, self.outputs)
@@ -223,29 +235,19 @@ def _row_supports(outputs: int) -> Callable[..., tuple[jax.Array, ...]]:
     return supports
 
 
-def _supports(weights: Set, signs: Signs, shares: Shares, column: Index) -> tuple[jax.Array, ...]:
-    """The support at ± one tile of signed sums, their sum of squares, and that sum's mean."""
-    sums = signs.unfold(shares.sums)
-    width = sums.shape[-1]
-    sums = sums.reshape(-1, *_weight_shape(signs.outputs, width))
-    weights = weights.columns(column, width)
-    measures = (weights.support, weights.support_of_negative, lambda z: jnp.sum(z * z))
-    found = (jax.vmap(measure)(sums).reshape(signs.size, signs.blocks) for measure in measures)
-    return *found, signs.outputs * shares.energy
+def _supports(
+    weights: Set, signs: Signs, shares: jax.Array, control: Squares | Tails | None, column: Index
+) -> tuple[jax.Array, jax.Array, jax.Array | None, jax.Array | None]:
+    """The support at ± one tile of signed sums, the control's total there, and its mean in all."""
 
+    def each(measure: Callable[[jax.Array], jax.Array]) -> jax.Array:
+        return jax.vmap(measure)(sums).reshape(signs.size, signs.blocks)
 
-def _row_spreads(rows: jax.Array, _: None) -> jax.Array:
-    return rows.var(1)
-
-
-@compiled
-def _excess(signs: Signs, spreads: list[jax.Array] | None) -> jax.Array:
-    """Σ (g_i² − 1) w_i for each block, where w_i is how much the functions differ on row i."""
-    shares = jnp.concatenate(spreads) if spreads else jnp.ones(signs.rows)
-    factors = signs.factor(jnp.arange(signs.rows)).astype(shares.dtype)
-    squares = signs.spread()[1].astype(shares.dtype) ** 2 - factors[:, None] ** 2
-    excess = matmul(shares / divisor(norm(shares, 2)), squares)
-    return jnp.broadcast_to(excess.reshape(1, signs.blocks, -1).sum(2), (signs.size, signs.blocks))
+    sums = signs.unfold(shares)
+    weights = weights.columns(column, sums.shape[-1])
+    sums = sums.reshape(-1, *_weight_shape(signs.outputs, sums.shape[-1]))
+    total, mean = (None, None) if control is None else (each(control.total), control.mean)
+    return each(weights.support), each(weights.support_of_negative), total, mean
 
 
 @compiled
@@ -255,24 +257,26 @@ def _combine(
     signs: Signs,
     plus: jax.Array,
     minus: jax.Array,
-    squares: jax.Array,
-    energy: jax.Array,
+    totals: jax.Array | None,
+    means: jax.Array | None,
 ) -> Suprema:
     """Join the tiles of columns, and add the intercept's part."""
     join = weights.join if weights.join and len(plus) > 1 else lambda tiles: tiles[0]
     plus = join(plus)
     minus = plus if weights.symmetric else join(minus)
     control = covariate = None
-    if weights.euclidean:
-        control = root_control(plus**2, energy.sum())
-    elif (signs.size == 1 or signs.law == GAUSSIAN) and not weights.fixed_sum:
-        # Beside a dense product it costs nothing. With a fixed sum it would depend on whether the
-        # rows were centred, and so on how the table is stored.
-        covariate = root_control(squares.sum(0), energy.sum())
+    if totals is not None and means is not None:
+        if weights.euclidean:
+            control = root_control(plus**2, means[0])
+        elif weights.peaked:
+            covariate = totals.sum(0) - means[0]
+        else:
+            covariate = root_control(totals.sum(0), means[0])
     if mix is None:
         return Suprema(plus, minus, control, covariate=covariate)
     ones = DeviceMatrix(jnp.ones((signs.rows, 1), plus.dtype), dtype=plus.dtype)
-    (bias,), *_ = ones.measure(signs, functools.partial(_supports, Ball(1, jnp.inf)), False)
+    measure = functools.partial(_supports, Ball(1, jnp.inf))
+    bias = ones.measure(signs, measure, False, Powers())[0][0]
     slope, intercept = mix
     plus, minus = (slope * side + intercept * bias for side in (plus, minus))
     return Suprema(plus, minus, None if control is None else slope * control, covariate=covariate)

@@ -21,7 +21,7 @@ from jaxrc._core.numerics import matmul, root, root_control, rounding_room
 from jaxrc._core.pytree import pytree, settle
 from jaxrc._core.tracing import arrays_for, divisor, held, in_units, is_traced, known, require
 from jaxrc._core.types import Array, Index, Scalar
-from jaxrc._data.matrix import Shares
+from jaxrc._data.matrix import Powers
 from jaxrc._data.resident import DeviceMatrix
 from jaxrc._data.sample import Sample
 from jaxrc._data.scaling import check_finite, float64_if, is_wide, working_dtype
@@ -234,7 +234,7 @@ class _LensSolver(Solver):
     lens: _Lens
 
     def solve(self, signs: Signs, key: Words) -> Suprema:
-        squares = self.axes.measure(signs, Partial(_squared_sums), split=False)[0]
+        squares = self.axes.measure(signs, Partial(_squared_sums), False, Powers())[0]
         usual = self._usual(signs.factors)
         # With μ held at its best value for the mean of z², the form has a known mean.
         weights = self.lens.weights(usual)[0]
@@ -264,5 +264,5 @@ class _LensSolver(Solver):
         return profile().table_seconds(rows, columns, 16 * size)
 
 
-def _squared_sums(signs: Signs, shares: Shares, column: Index) -> jax.Array:
-    return signs.unfold(shares.sums).reshape(signs.size * signs.lanes, -1) ** 2
+def _squared_sums(signs: Signs, shares: jax.Array, _: None, column: Index) -> jax.Array:
+    return signs.unfold(shares).reshape(signs.size * signs.lanes, -1) ** 2
