@@ -4,8 +4,8 @@ import numpy as np
 
 import jaxrc
 
-x = np.random.default_rng(0).uniform(size=(1024, 1))
-cls, sizes = jaxrc.Kernel("rbf", gamma=10.0), [64, 1024]
+x = np.random.default_rng(0).uniform(size=(256, 1))
+cls, sizes = jaxrc.Kernel("rbf", gamma=10.0), [32, 256]
 
 complexities = [jaxrc.estimate(cls, x[:n], key=0, draws=1024).value for n in sizes]
 radii = [jaxrc.critical_radius(cls, x[:n], key=0, draws=1024).value for n in sizes]
