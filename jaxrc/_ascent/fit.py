@@ -77,6 +77,7 @@ class Fit:
         spread: How far the inner scores move between the centre and the boundary of the sets.
         shrink: For each set, a factor that keeps random weights from saturating anything.
         curvature: For each weight, the sum over the rows of its squared effect on the margin.
+        examples: The rows that count. The rest are padding.
     """
 
     sigmoid: Sigmoid
@@ -85,14 +86,15 @@ class Fit:
     spread: jax.Array
     shrink: jax.Array
     curvature: Point
+    examples: Index
 
     @staticmethod
-    def of(model: Model) -> "Fit | None":
+    def of(model: Model, examples: int) -> "Fit | None":
         """The fit for `model`, or None where it is known not to help."""
         model = lax.stop_gradient(model.explicit)
         if not jax.eval_shape(_may_saturate, model):
             return None
-        fit = _prepare(model, step=Footprint.of(model).step(1))
+        fit = _prepare(model, examples, step=Footprint.of(model).step(1))
         return fit if is_traced(fit) or fit.wanted else None
 
     def run(
@@ -105,12 +107,13 @@ class Fit:
         model, variant = model.explicit, index % model.variants
         blur = jnp.where(self.flat & (index // model.variants % 2 == 1), self.spread, 0)
         curvature, unflatten = ravel_pytree(self.curvature)
-        widths = self.sigmoid.width
-        sharpness = jnp.mean(widths / jnp.maximum(widths, _STAGES[0].blur * blur))
+        widths, live = self.sigmoid.width, jnp.arange(model.rows)[None] < self.examples
+        sharpness = jnp.mean(widths / jnp.maximum(widths, _STAGES[0].blur * blur), where=live)
+        count = len(signs) * jnp.asarray(self.examples, signs.dtype)
         # Dividing by each weight's effect evens out features of different sizes. The sets' own
         # curvature takes over where the effect is small, since there the boundary is what binds.
-        floor = signs.size + 1e-12 * curvature.max()
-        scale = lax.rsqrt(curvature * sharpness**2 + floor) * signs.size**0.5
+        floor = count + 1e-12 * curvature.max()
+        scale = lax.rsqrt(curvature * sharpness**2 + floor) * count**0.5
 
         def point_of(vector: jax.Array) -> Point:
             parts = zip(model.sets, unflatten(scale * vector), strict=True)
@@ -170,12 +173,13 @@ def _may_saturate(model: Model) -> tuple[jax.Array, ...]:
 
 
 @compiled
-def _prepare(model: Model, *, step: int) -> Fit:
+def _prepare(model: Model, examples: Index, *, step: int) -> Fit:
     stride = ceil_div(model.rows, _PROBED_ROWS)
     some = model.on(jax.tree.map(lambda leaf: leaf[::stride], model.x))
     keys = jax.random.split(jax.random.key(3), (2, _PROBES))
     whole = jnp.ones(len(model.sets), model.anchor[0].dtype)
     ones = jnp.ones((1, some.rows), whole.dtype)
+    live = (stride * jnp.arange(some.rows)[None] < examples).astype(whole.dtype)
     centre = tuple(map(jnp.zeros_like, model.anchor))
 
     def changes(shrink: jax.Array, key: jax.Array, widths: SignRows) -> jax.Array:
@@ -188,7 +192,7 @@ def _prepare(model: Model, *, step: int) -> Fit:
             squares = jnp.mean((inner / widths) ** 2, 0, keepdims=True), _mean_squares(hidden, own)
             return jnp.sum(jnp.concatenate(squares) * own, 1)
 
-        return sum_rows(term, some, step, ones, widths) / some.rows
+        return sum_rows(term, some, step, live, widths) / live.sum()
 
     def settle(logs: jax.Array, key: jax.Array) -> tuple[jax.Array, None]:
         """A step toward changes of at most about 1: first of hidden inputs, then of inner scores.
@@ -215,7 +219,7 @@ def _prepare(model: Model, *, step: int) -> Fit:
             return jax.grad(lambda at: jnp.sum(_evaluate(piece, at, 0)[0] * own))(point)
 
         noise = jnp.sign(jax.random.uniform(second, widths.shape, jnp.float32) - 0.5)
-        grad = sum_rows(term, some, step, noise.astype(widths.dtype) / widths)
+        grad = sum_rows(term, some, step, noise.astype(widths.dtype) * live / widths)
         squares = (jnp.nan_to_num(part**2, posinf=0) * (stride / _PROBES) for part in grad)
         return tuple(map(jnp.add, total, squares)), None
 
@@ -232,7 +236,7 @@ def _prepare(model: Model, *, step: int) -> Fit:
         shrink = jnp.exp(lax.scan(settle, 0 * whole, keys[0])[0])
         curvature = lax.scan(probe, centre, keys[1])[0]
     wanted = bounded.any() | (hidden > _SATURATED)
-    return Fit(sigmoid, wanted, flat.any(), spread, shrink, curvature)
+    return Fit(sigmoid, wanted, flat.any(), spread, shrink, curvature, examples)
 
 
 def _measure(parts: Parts, spread: jax.Array) -> tuple[Sigmoid, jax.Array, jax.Array]:

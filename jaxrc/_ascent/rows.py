@@ -32,8 +32,13 @@ class Footprint(NamedTuple):
     additive: bool
 
     @classmethod
-    def of(cls, model: Model) -> "Footprint":
-        """Read it from the shapes, with no array made."""
+    def of(cls, model: Model, rows: int | None = None) -> "Footprint":
+        """Read it from the shapes, with no array made; for another number of `rows`, if given."""
+        if rows not in (None, model.rows):
+            like = jax.tree.map(
+                lambda a: jax.ShapeDtypeStruct((rows, *a.shape[1:]), a.dtype), model.x
+            )
+            model = model.on(like)
         scores, residuals = jax.eval_shape(_linearised, model)
         # Copies of the data are among the residuals, but all runs share them.
         shared = {leaf.shape[::way] for leaf in jax.tree.leaves(model.x) for way in (1, -1)}

@@ -16,7 +16,7 @@ from jaxrc._ascent.step import stride_at
 from jaxrc._core.checks import count
 from jaxrc._core.errors import InputError
 from jaxrc._core.numerics import floor_pow2
-from jaxrc._core.pytree import settle
+from jaxrc._core.pytree import pytree, settle, static
 from jaxrc._core.types import Index, PyTree
 
 if TYPE_CHECKING:
@@ -98,15 +98,15 @@ class _Run(NamedTuple):
     failed: jax.Array
 
 
-@dataclasses.dataclass(frozen=True)
+@pytree
 class Search:
-    """An `Ascent` with every choice made."""
+    """An `Ascent` with every choice made. The steps vary with the rows, so they are not static."""
 
     steps: int
-    restarts: int
-    optimizer: "optax.GradientTransformation | None"
-    footprint: Footprint
-    variants: int
+    restarts: int = static()
+    optimizer: "optax.GradientTransformation | None" = static()
+    footprint: Footprint = static()
+    variants: int = static()
 
     @property
     def finalists(self) -> int:

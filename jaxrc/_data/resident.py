@@ -14,6 +14,7 @@ from jaxrc._core.numerics import fold_pieces, map_pieces
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.types import Array, Index, PyTree, Scalar
 from jaxrc._data.matrix import Matrix, Measure, Powers, Visit, less, tile_width
+from jaxrc._data.padding import fill_rows, padded
 from jaxrc._data.scaling import device_unit, gap, host_peak, host_rescale, unit_for, working_dtype
 from jaxrc._signs import Signs
 
@@ -117,16 +118,20 @@ def _visit(visit: Visit[T], table: DeviceMatrix, factors: Array | None) -> T:
     return visit(table.dense(), factors)
 
 
-def load(x: Array, centre: bool = False) -> tuple[DeviceMatrix, Scalar]:
+def load(
+    x: Array, centre: bool = False, shape: tuple[int, ...] = (), repeat: bool = False
+) -> tuple[DeviceMatrix, Scalar]:
     """Check `x` and put it on the device. Returns the table and the unit of its entries.
 
-    With `centre`, each row's first entry is subtracted from it, before any rounding.
+    With `centre`, each row's first entry is subtracted from it, before any rounding. The table
+    is `padded` to `shape` on the way.
     """
     dtype = working_dtype(x.dtype)
     if isinstance(x, jax.Array):
-        unit = device_unit(x, centre)
+        unit, x = device_unit(x, centre), jnp.asarray(padded(x, shape, repeat))
         return DeviceMatrix(x, 1 / unit, dtype, centre), unit
     unit = unit_for(host_peak(x, centre))
-    values = host_buffer(x.shape, dtype)
-    host_rescale(x, unit, centre, values)
-    return DeviceMatrix(jax.device_put(values), dtype=dtype), unit
+    values, (rows, columns) = host_buffer(shape + x.shape[len(shape) :], dtype), x.shape
+    host_rescale(x, unit, centre, values[:rows, :columns])
+    values[:rows, columns:] = 0
+    return DeviceMatrix(fill_rows(values, rows, repeat), dtype=dtype), unit

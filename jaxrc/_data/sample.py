@@ -12,7 +12,8 @@ from jaxrc._core.keys import Words
 from jaxrc._core.tracing import arrays_for
 from jaxrc._core.types import Array, ArrayLike, Scalar
 from jaxrc._data.matrix import Source
-from jaxrc._data.resident import load
+from jaxrc._data.padding import padded
+from jaxrc._data.resident import DeviceMatrix, load
 
 Data: TypeAlias = ArrayLike | Source
 """What a caller may pass as `x`."""
@@ -32,6 +33,8 @@ class Sample:
             every function leaves that unchanged, so a class may drop one to keep its precision.
         kept: True for the rows that count, or None for all. The engine gives the others no sign,
             so only a class whose functions depend on the sample has to look.
+        grid: For a class that `pads`, the rows that its solver works on, or None for no padding.
+            Nothing else here is padded, and neither is the range of a class's scores.
     """
 
     x: Array | Source
@@ -40,11 +43,22 @@ class Sample:
     traced: bool
     centre: bool
     kept: Array | None = None
+    grid: int | None = None
 
     @property
     def rows(self) -> int:
         """The number of examples."""
         return int(self.x.shape[0])
+
+    @property
+    def height(self) -> int:
+        """The number of rows with the padding, which the signs and their factors have."""
+        return self.grid or self.rows
+
+    @property
+    def live(self) -> np.ndarray | None:
+        """Factors of 1 for the examples and 0 for the padding; None where there is never any."""
+        return None if self.grid is None else (np.arange(self.grid) < self.rows).astype("f4")
 
     @property
     def columns(self) -> int:
@@ -70,9 +84,17 @@ class Sample:
         _ = self.columns
         return self.array
 
+    def padded(self, values: Array, repeat: bool = False) -> Array:
+        """One entry for each example, then zeros or the first entries again, up to `height`."""
+        return padded(values, (self.height,), repeat)
+
+    def loaded(self) -> tuple[DeviceMatrix, Scalar]:
+        """`load` of the table, with its first rows repeated up to `height`."""
+        return load(self.table, shape=(self.height,), repeat=True)
+
     def scaled(self) -> tuple[Annotated[jax.Array, "rows columns"], Scalar]:
         """The table on the device, checked and of size about 1; and the unit of its entries."""
-        matrix, unit = load(self.table)
+        matrix, unit = self.loaded()
         return matrix.dense(), unit
 
 

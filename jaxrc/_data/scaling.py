@@ -19,6 +19,7 @@ from jaxrc._core.errors import InputError
 from jaxrc._core.numerics import map_pieces
 from jaxrc._core.tracing import is_traced, known, require
 from jaxrc._core.types import Array, Index, Scalar
+from jaxrc._data.padding import on_device
 
 _CACHED = 2**17  # numbers in a piece that stays in cache between NumPy's passes over it
 _ROUNDED = "x holds integers that float32 would round: subtract their offset, or call without jit"
@@ -87,15 +88,16 @@ def check_finite(x: Array) -> Scalar:
     return 1 + 0 * (device_unit(x) if isinstance(x, jax.Array) else host_peak(x))
 
 
-def as_working(x: Array) -> tuple[jax.Array, Scalar]:
+def as_working(x: Array, height: int | None = None) -> tuple[jax.Array, Scalar]:
     """Checked values as a user's function gets them: in their own units, and as floats.
 
     The factor is that of `check_finite`. It is also NaN for traced integers that would be rounded.
+    The first rows are repeated up to `height`.
     """
     valid, dtype = check_finite(x), working_dtype(x.dtype)
     if x.dtype.kind in "iu" and dtype == np.float32:
         valid = valid * require((x.astype(dtype).astype(x.dtype) == x).all(), _ROUNDED)
-    return jnp.asarray(x, dtype), valid
+    return on_device(x, dtype, height or len(x)), valid
 
 
 def refuse_non_finite(name: str, values: np.ndarray, first_row: int = 0) -> None:

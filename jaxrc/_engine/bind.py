@@ -15,23 +15,29 @@ from jaxrc._core.keys import Key, key_words
 from jaxrc._core.tracing import arrays_for, is_staging, is_traced, known, magnitude
 from jaxrc._core.types import Array, ArrayLike, Scalar
 from jaxrc._data.matrix import Source
+from jaxrc._data.padding import LEAST_ROWS, grid_rows
 from jaxrc._data.sample import Data, Sample, as_array, as_labels, column_names
 from jaxrc._data.scaling import float64_if, host_peak, is_wide, working_dtype
+from jaxrc._data.stream import worth_streaming
 from jaxrc._signs import RADEMACHER, Law, LawName, law_named
 from jaxrc.classes.base import FunctionClass, Problem, ScoreRange, check_class, prepare
 
 T = TypeVar("T")
+
+_MOST_FETCHED = 2**20  # numbers that come back from the device to be padded
 
 
 @dataclasses.dataclass(frozen=True)
 class Binding:
     """A problem with its sample, of which `counted` rows are not masked.
 
-    `law` is the one that was asked for, and `drawn` the one that the solver gets.
+    `law` is the one that was asked for, and `drawn` the one that the solver gets. The solver takes
+    signs for `height` rows, of which those beyond the sample's are padding.
     """
 
     problem: Problem
     sample: Sample
+    height: int
     counted: Scalar
     columns: tuple[str, ...] | None
     float64: bool
@@ -64,7 +70,7 @@ class Binding:
 
     def batch(self, size: int) -> int:
         """How many blocks of `size` draws to solve at once."""
-        signs = size * self.sample.rows * self.problem.outputs
+        signs = size * self.height * self.problem.outputs
         return self.problem.solver.batch(size) or profile().spelled_batch(signs)
 
     def calls(self, call: Callable[[int, int], T], first: int, stop: int, step: int) -> Iterator[T]:
@@ -142,28 +148,47 @@ def bind(
     single: bool = False,
     traced: bool = False,
     law: LawName = "rademacher",
+    pad: bool = True,
 ) -> Binding:
     """Bind `cls` to the data, for `single` suprema or for their mean over σ and −σ.
 
     Single suprema keep the rows' offsets, so they need all the digits that the data has.
-    `traced` says that something besides these arguments is.
+    `traced` says that something besides these arguments is. Without `pad`, the rows are not padded.
     """
     asked = drawn = law_named(law)
     sample, kept = make_sample(cls, x, y, key, mask, centre=not single)
     traced |= sample.traced
     wide = is_wide(sample.x.dtype) and not (traced or isinstance(sample.x, Source))
     float64 = wide and cls.wants_float64(1 if single else sample.rows)
+    shown = dataclasses.replace(sample, traced=traced)
+    shown = _on_grid(cls, shown) if pad else shown
     with float64_if(float64):
-        problem = prepare(cls, dataclasses.replace(sample, traced=traced))
+        problem = prepare(cls, shown)
         if asked != RADEMACHER and problem.kind == "upper" and not (problem.any_law or single):
             problem, drawn = _converted(problem, sample.rows), RADEMACHER
         if kept is not None:
-            solver = problem.solver.weighted(kept.astype(np.float32))
+            solver = problem.solver.weighted(shown.padded(kept.astype(np.float32)))
             problem = dataclasses.replace(problem, solver=solver)
     # A user's function may read a value that is being differentiated.
     sample = dataclasses.replace(sample, traced=traced or is_traced(problem.solver))
     counted = sample.rows if kept is None else known(kept.sum().astype(float))
-    return Binding(problem, sample, counted, column_names(x), float64, asked, drawn)
+    return Binding(problem, sample, shown.height, counted, column_names(x), float64, asked, drawn)
+
+
+def _on_grid(cls: FunctionClass, sample: Sample) -> Sample:
+    """The sample with the rows that its programs are compiled for, where that is nearly free.
+
+    Padding happens on the host, in the one copy that takes a table to the device. A table that is
+    there already stays as it is, unless it is small and the class does more than multiply it.
+    """
+    x = sample.x
+    if sample.traced or not cls.pads or isinstance(x, Source) or sample.rows < LEAST_ROWS:
+        return sample
+    if isinstance(x, jax.Array) and (cls.takes_sources or x.committed or x.size > _MOST_FETCHED):
+        return sample
+    if worth_streaming(x):
+        return sample
+    return dataclasses.replace(sample, x=np.asarray(x), grid=grid_rows(sample.rows))
 
 
 def _converted(problem: Problem, rows: int) -> Problem:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxrc._core.compiling import compiled
-from jaxrc._core.device import profile
+from jaxrc._core.device import host_buffer, profile
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Key, Words
 from jaxrc._core.numerics import even_step
@@ -93,13 +93,14 @@ def suprema(
         array([ 0.5, -0.5])
     """
     given = as_array("signs", signs)
-    binding = bind(cls, x, y, key=key, single=True, traced=is_traced(given), law=law)
+    pad = not isinstance(given, jax.Array)  # signs on the device are not copied
+    binding = bind(cls, x, y, key=key, single=True, traced=is_traced(given), law=law, pad=pad)
     problem, rows, draws = binding.problem, binding.sample.rows, len(given)
     shape = (rows,) if problem.outputs == 1 else (rows, problem.outputs)
     if given.shape[1:] != shape:
         wanted = ", ".join(map(str, shape))
         raise InputError(f"signs must have shape (draws, {wanted}), got {given.shape}")
-    batch = even_step(draws, min(binding.batch(1), profile().spelled_batch(rows)))
+    batch = even_step(draws, min(binding.batch(1), profile().spelled_batch(binding.height)))
     solve = functools.partial(
         _solve if problem.solver.on_host else _compiled,
         problem.solver,
@@ -109,7 +110,11 @@ def suprema(
 
     # The last batch overlaps the one before, so that all have one shape.
     def call(first: int, stop: int) -> np.ndarray:
-        return np.asarray(solve(stop - batch, given[stop - batch : stop]))[first - stop :]
+        some = given[stop - batch : stop]
+        if binding.height > rows:
+            own, some = some, host_buffer((batch, binding.height, *shape[1:]), np.dtype(np.float32))
+            some[:, :rows], some[:, rows:] = own, 1
+        return np.asarray(solve(stop - batch, some))[first - stop :]
 
     if binding.sample.traced:
         starts = np.minimum(np.arange(0, draws, batch), draws - batch)

@@ -148,7 +148,8 @@ class Job:
 
     @classmethod
     def planned(cls, binding: Binding, plan: Plan, blocks: int, control: bool = True) -> "Job":
-        """The job that takes `blocks` blocks of a given plan."""
+        """The job that takes `blocks` blocks of a given plan, on the binding's own rows."""
+        plan = dataclasses.replace(plan, rows=binding.height)
         problem, batch = binding.problem, binding.batch(plan.size)
         batch = blocks if blocks < 2 * batch else batch
         control &= binding.proved and not plan.exact and plan.draws(blocks) >= problem.control_draws

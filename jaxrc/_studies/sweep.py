@@ -92,8 +92,7 @@ def sweep(
         job = Job.of(binding, draws, signs)
         largest = largest or (job.plan, job.blocks)
         if not job.plan.exact:
-            plan = dataclasses.replace(largest[0], rows=binding.sample.rows)
-            job = Job.planned(binding, plan, largest[1])
+            job = Job.planned(binding, *largest)
         estimates.append(job.run())
         bounds.append({name: float(limit) for name, limit in binding.closed_forms().items()})
     return Sweep(over, tuple(points), tuple(estimates[::-1]), tuple(bounds[::-1]))

@@ -35,6 +35,7 @@ __all__ = [
     "InputError",
     "Modelled",
     "NoProofError",
+    "PaddedTransform",
     "Problem",
     "Sample",
     "ScoreRange",
@@ -47,6 +48,7 @@ __all__ = [
     "prepare",
     "pytree",
     "static",
+    "without_padding",
 ]
 
 MAX_NESTING = 16
@@ -159,7 +161,18 @@ class Weighted(Wrapper):
         return dataclasses.replace(signs, factors=self._times(signs.factors))
 
     def _times(self, factors: Array | None) -> jax.Array:
-        return jnp.asarray(self.factors if factors is None else factors * self.factors)
+        return product_of(self.factors, factors)
+
+
+def product_of(factors: Array, more: Array | None) -> jax.Array:
+    """Two sets of factors on the same signs, in the finer dtype."""
+    dtype = factors.dtype if more is None else np.result_type(factors.dtype, more.dtype)
+    return jnp.asarray(factors if more is None else factors.astype(dtype) * more.astype(dtype))
+
+
+def without_padding(solver: Solver, sample: Sample) -> Solver:
+    """`solver`, which works on `sample.height` rows, with no signs for those of the padding."""
+    return solver if (live := sample.live) is None else Weighted(solver, live)
 
 
 class ScoreRange(NamedTuple):
@@ -172,6 +185,10 @@ class ScoreRange(NamedTuple):
     lo: Annotated[Array, "rows"]
     hi: Annotated[Array, "rows"]
     evidence: Literal["exact", "proved", "sampled"]
+
+    def leading(self, rows: int) -> "ScoreRange":
+        """The range of the first `rows`, which leaves out any padding."""
+        return self._replace(lo=self.lo[:rows], hi=self.hi[:rows])
 
     def widened(self, room: float) -> "ScoreRange":
         """The range with each end moved outward by a share of itself, to cover rounding."""
@@ -312,6 +329,14 @@ class FunctionClass(abc.ABC):
         return False
 
     @property
+    def pads(self) -> bool:
+        """Whether its solver and its model take `Sample.height` rows, padding included.
+
+        A few more examples then need no new program.
+        """
+        return False
+
+    @property
     def nesting(self) -> int:
         """How many transforms deep it is."""
         return 0
@@ -433,6 +458,14 @@ class Transform(FunctionClass):
 
     def witness(self, sample: Sample) -> list[str | Array]:
         return [type(self).__name__, *self.inner.witness(sample)]
+
+
+class PaddedTransform(Transform):
+    """A transform that pads whatever it holds for each row, and so `pads` if `inner` does."""
+
+    @property
+    def pads(self) -> bool:
+        return self.inner.pads
 
 
 @compiled

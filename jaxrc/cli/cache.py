@@ -28,7 +28,8 @@ def cached() -> Iterator[None]:
     """Keep what is compiled in here for later runs. It changes JAX's settings for the process."""
     import jax
 
-    taken = jax.config.jax_compilation_cache_dir or not jax.config.jax_enable_compilation_cache
+    given = jax.config.values
+    taken = given["jax_compilation_cache_dir"] or not given["jax_enable_compilation_cache"]
     if taken or os.environ.get("JAXRC_NO_CACHE") or not (folder := private_folder()):
         yield
         return

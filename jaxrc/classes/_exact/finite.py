@@ -26,7 +26,7 @@ class Finite(FunctionClass):
         Estimate(0.25, unbiased, 4 exhaustive draws)
     """
 
-    tabulated = takes_sources = any_law = True
+    tabulated = takes_sources = pads = any_law = True
 
     def bind(self, sample: Sample) -> Problem:
         problem, x = Linear(weights=Simplex()).bind(sample), sample.x

@@ -48,11 +48,11 @@ class _Stored(GramMatrix):
         return self.table.rescale(entries)
 
 
-def precomputed(x: Array) -> tuple[GramMatrix, Scalar]:
-    """`x` itself, if it passes for a Gram matrix."""
+def precomputed(x: Array, height: int) -> tuple[GramMatrix, Scalar]:
+    """`x` itself, if it passes for a Gram matrix, with zeros up to `height`."""
     if x.shape[0] != x.shape[1]:
         raise InputError(f"a precomputed Gram matrix must be square, got shape {x.shape}")
-    table, unit = load(x)
+    table, unit = load(x, shape=(height, height))
     diagonal = table.rescale(jnp.diagonal(table.values))
     return _Stored(table, diagonal), unit**0.5 * check_gram(table)
 
@@ -68,10 +68,10 @@ class _Polynomial(GramMatrix):
         return (matmul(self.x[rows], self.x[columns].T) + self.constant) ** self.degree
 
 
-def polynomial(x: Array, gamma: Scalar, coef0: Scalar, degree: int) -> tuple[GramMatrix, Scalar]:
-    """(γ⟨a, b⟩ + coef0)^degree."""
-    table, unit = load(x)
-    x = table.dense()
+def polynomial(
+    x: jax.Array, unit: Scalar, gamma: Scalar, coef0: Scalar, degree: int
+) -> tuple[GramMatrix, Scalar]:
+    """(γ⟨a, b⟩ + coef0)^degree, for a table in `unit`s."""
     squares = jnp.sum(x * x, 1)
     slope, longest = gamma**0.5 * unit, known(squares.max())
     reach = known(held(arrays_for(slope, longest, coef0).hypot(slope * longest**0.5, coef0**0.5)))
@@ -92,9 +92,11 @@ class _Function(GramMatrix):
         return self.gain * _all_pairs(self.pair, self.x[rows], self.x[columns])
 
 
-def from_function(function: Callable[..., jax.Array], data: Array) -> tuple[GramMatrix, Scalar]:
+def from_function(
+    function: Callable[..., jax.Array], data: Array, height: int
+) -> tuple[GramMatrix, Scalar]:
     """The matrix of a user's kernel, which sees the data as it was given, two rows at a time."""
-    x, valid = as_working(data)
+    x, valid = as_working(data, height)
     some = x[:: ceil_div(len(x), _CHECKED_ROWS)]
     pair, whole = _recorded(function, some)
     diagonal, gram, alike = _survey(pair, whole, x, some)

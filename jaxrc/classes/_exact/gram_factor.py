@@ -16,14 +16,14 @@ from jaxrc.sets import Ball
 MAX_FACTORED_ROWS = 8192
 
 
-def kernel_ball(matrix: GramMatrix, unit: Scalar) -> Modelled:
+def kernel_ball(matrix: GramMatrix, unit: Scalar, rows: int) -> Modelled:
     """The values of a kernel's unit ball on the sample are Fw for ‖w‖ ≤ 1, where FFᵀ = G."""
-    if (rows := len(matrix.diagonal)) > MAX_FACTORED_ROWS:
+    if rows > MAX_FACTORED_ROWS:
         raise InputError(
             f"ascent over a kernel class factors its Gram matrix, and takes up to "
             f"{MAX_FACTORED_ROWS:,} rows, not {rows:,}; jaxrc.contract has no such limit"
         )
-    return affine(_factor(matrix), unit, Ball(), (rows,))
+    return affine(_factor(matrix), unit, Ball(), matrix.diagonal.shape)
 
 
 @compiled

@@ -29,6 +29,7 @@ from jaxrc.classes.base import (
     ScoreRange,
     Solver,
     Suprema,
+    without_padding,
 )
 
 NAMES = ("rbf", "linear", "polynomial", "poly", "laplacian", "precomputed")
@@ -66,7 +67,7 @@ class Kernel(FunctionClass):
     gamma: Scalar | None = None
     degree: int = static(default=3)
     coef0: Scalar = 1.0
-    needs_loss = any_law = True
+    needs_loss = pads = any_law = True
 
     def __post_init__(self) -> None:
         if not callable(self.kernel):
@@ -94,11 +95,11 @@ class Kernel(FunctionClass):
         unit = nonnegative("radius", self.radius) * unit
 
         def scores() -> ScoreRange:
-            reach = in_units(root(matrix.diagonal), unit)
+            reach = in_units(root(matrix.diagonal), unit)[: sample.rows]
             return ScoreRange(-reach, reach, "exact").widened(rounding_room(matrix.diagonal.dtype))
 
         return Problem(
-            KernelSolver(matrix),
+            without_padding(KernelSolver(matrix), sample),
             "unbiased",
             scores,
             unit,
@@ -114,7 +115,7 @@ class Kernel(FunctionClass):
         if self.kernel == "linear":
             return Linear(self.radius).model(sample)
         matrix, unit = self.gram(sample)
-        return kernel_ball(matrix, nonnegative("radius", self.radius) * unit)
+        return kernel_ball(matrix, nonnegative("radius", self.radius) * unit, sample.rows)
 
     def ellipsoid(self, sample: Sample) -> Ellipsoid:
         if self.kernel == "linear":
@@ -128,18 +129,20 @@ class Kernel(FunctionClass):
         return Ellipsoid(_whole(matrix), nonnegative("radius", self.radius) * unit, squared=True)
 
     def gram(self, sample: Sample) -> tuple[gram.GramMatrix, Scalar]:
-        """The Gram matrix divided by unit², and that unit."""
-        x = sample.table
+        """The Gram matrix divided by unit², and that unit. It has `sample.height` rows."""
+        x, height = sample.table, sample.height
         if callable(self.kernel):
-            return gram.from_function(self.kernel, x)
+            return gram.from_function(self.kernel, x, height)
         if self.kernel == "precomputed":
-            return gram.precomputed(x)
+            return gram.precomputed(x, height)
         gamma = 1 / x.shape[1] if self.gamma is None else nonnegative("gamma", self.gamma)
         if self.kernel in ("rbf", "laplacian"):
-            return radial(x, gamma, power=2 if self.kernel == "rbf" else 1)
+            return radial(x, height, gamma, power=2 if self.kernel == "rbf" else 1)
         if self.kernel == "linear":
-            return gram.polynomial(x, 1.0, 0.0, 1)
-        return gram.polynomial(x, gamma, nonnegative("coef0", self.coef0), self.degree)
+            return gram.polynomial(*sample.scaled(), 1.0, 0.0, 1)
+        return gram.polynomial(
+            *sample.scaled(), gamma, nonnegative("coef0", self.coef0), self.degree
+        )
 
     def wants_float64(self, rows: int) -> bool:
         # Nothing is known about how a user's function answers to rescaling or shifting.

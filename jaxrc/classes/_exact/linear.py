@@ -71,7 +71,7 @@ class Linear(FunctionClass):
     weights: Set
     intercept: Scalar
     outputs: int = static()
-    needs_loss = takes_sources = any_law = True
+    needs_loss = takes_sources = pads = any_law = True
 
     def __init__(
         self,
@@ -99,16 +99,21 @@ class Linear(FunctionClass):
         slope, intercept = radius * unit, nonnegative("intercept", self.intercept)
         if is_traced(intercept) or intercept:
             unit, slope, intercept = common_unit(slope, intercept)
-            solver = LinearSolver(table, weights, (slope, intercept), self.outputs, centre)
+            solver = LinearSolver(
+                table, weights, (slope, intercept), self.outputs, sample.rows, centre
+            )
         else:
-            solver, unit = LinearSolver(table, weights, None, self.outputs, centre), slope
+            solver, unit = (
+                LinearSolver(table, weights, None, self.outputs, sample.rows, centre),
+                slope,
+            )
         # Past 2,048 draws a block outgrows the cache, which pays only while it has many rows each.
         largest = min(max(2048, floor_pow2(sample.rows / 32)), MAX_BLOCK)
 
         def scores() -> ScoreRange:
             if sample.centre and not self.weights.symmetric:  # centring has moved the scores
                 return self.bind(dataclasses.replace(sample, centre=False)).scores()
-            return solver.score_range(unit)
+            return solver.score_range(unit).leading(sample.rows)
 
         return Problem(solver, "unbiased", scores, unit, True, self.outputs, largest_block=largest)
 
@@ -133,20 +138,22 @@ class Linear(FunctionClass):
 class LinearSolver(Solver):
     """Support functions of signed sums. `mix` weighs the slope's part and the intercept's.
 
-    `centre` allows a constant to be subtracted from each row.
+    `centre` allows a constant to be subtracted from each row. Rows after the first `examples` are
+    padding, which holds zeros or gets no signs.
     """
 
     table: Matrix
     weights: Set
     mix: tuple[Scalar, Scalar] | None
     outputs: int = static()
+    examples: Index
     centre: bool = static(default=False)
 
     def solve(self, signs: Signs, key: Words) -> Suprema:
         powers, split = self._powers(signs), self.weights.join is not None
         measure = Partial(_supports, self.weights)
         tiles = self.table.measure(signs, measure, split, powers)
-        return _combine(self.weights, self.mix, signs, *tiles)
+        return _combine(self.weights, self.mix, self.examples, signs, *tiles)
 
     def settled(self, signs: Signs) -> Solver:
         return dataclasses.replace(self, table=self.table.settled(signs, self._powers(signs)))
@@ -170,10 +177,11 @@ class LinearSolver(Solver):
         lengths = jnp.broadcast_to(root(squares), _weight_shape(self.outputs, columns))
         found = self.weights.bounds(lengths, symmetrized)
         if self.weights.euclidean:
-            found["max_norm"] = root(longest * rows * self.outputs)
+            found["max_norm"] = root(longest * self.examples * self.outputs)
         if self.mix is None:
             return found
-        bias = self.outputs * root(jnp.sum(jnp.ones(rows) if factors is None else factors**2))
+        each = jnp.ones(rows) if factors is None else factors**2
+        bias = self.outputs * root(jnp.sum(each, where=jnp.arange(rows) < self.examples))
         return {name: self.mix[0] * value + self.mix[1] * bias for name, value in found.items()}
 
     def score_range(self, unit: Scalar) -> ScoreRange:
@@ -254,6 +262,7 @@ def _supports(
 def _combine(
     weights: Set,
     mix: tuple[Scalar, Scalar] | None,
+    examples: Index,
     signs: Signs,
     plus: jax.Array,
     minus: jax.Array,
@@ -274,7 +283,7 @@ def _combine(
             covariate = root_control(totals.sum(0), means[0])
     if mix is None:
         return Suprema(plus, minus, control, covariate=covariate)
-    ones = DeviceMatrix(jnp.ones((signs.rows, 1), plus.dtype), dtype=plus.dtype)
+    ones = DeviceMatrix(jnp.arange(signs.rows)[:, None] < examples, dtype=plus.dtype)
     measure = functools.partial(_supports, Ball(1, jnp.inf))
     bias = ones.measure(signs, measure, False, Powers())[0][0]
     slope, intercept = mix

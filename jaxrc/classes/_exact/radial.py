@@ -13,6 +13,7 @@ from jaxrc._core.numerics import matmul
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.tracing import arrays_for, held, is_traced, known
 from jaxrc._core.types import Array, PyTree, Scalar
+from jaxrc._data.padding import on_device
 from jaxrc._data.resident import DeviceMatrix, load
 from jaxrc._data.scaling import host_peak, is_wide, unit_for, working_dtype
 from jaxrc.classes._exact.gram import GramMatrix
@@ -57,10 +58,10 @@ class _Radial(GramMatrix):
         return jnp.exp(-self.gamma * lax.cond(safe, by_products, by_differences))
 
 
-def radial(x: Array, gamma: Scalar, power: int) -> tuple[GramMatrix, Scalar]:
-    """exp(−γ Σ |a − b|^power), for `power` 1 or 2."""
+def radial(x: Array, height: int, gamma: Scalar, power: int) -> tuple[GramMatrix, Scalar]:
+    """exp(−γ Σ |a − b|^power), for `power` 1 or 2, with rows repeated up to `height`."""
     rate = held(gamma) ** (1 / power)  # bandwidths to a unit of x
-    parts, unit = _parts(x, rate)
+    parts, unit = _parts(x, height, rate)
     # In bandwidths, the squares of small distances do not vanish beside a far row.
     xp = arrays_for(rate, unit)
     gain = known(xp.ldexp(1.0, xp.frexp(xp.clip(rate * unit, 1, 2.0**100))[1] - 1))
@@ -78,7 +79,7 @@ def _scaled(
     return dense, jnp.asarray(gamma, dense[0].dtype), jnp.ones(len(dense[0]), dense[0].dtype)
 
 
-def _parts(x: Array, rate: Scalar) -> tuple[list[DeviceMatrix], Scalar]:
+def _parts(x: Array, height: int, rate: Scalar) -> tuple[list[DeviceMatrix], Scalar]:
     """One or two tables that add up to rows with the same kernel; and their unit."""
     rest: Array | None = None
     if is_wide(x.dtype) and not is_traced(x):
@@ -94,10 +95,13 @@ def _parts(x: Array, rate: Scalar) -> tuple[list[DeviceMatrix], Scalar]:
             rest = x - size * (x / size).astype(working_dtype(x.dtype)).astype(float)
     elif x.dtype.kind in "iu" and is_wide(x.dtype):
         x, rest = x - x % 2048, x % 2048
-    first, unit = load(x)
+    first, unit = load(x, shape=(height,), repeat=True)
     if rest is None:
         return [first], unit
-    return [first, DeviceMatrix(jnp.asarray(rest / unit, first.dtype), dtype=first.dtype)], unit
+    return [
+        first,
+        DeviceMatrix(on_device(rest / unit, first.dtype, height), dtype=first.dtype),
+    ], unit
 
 
 def _closed_up(x: np.ndarray, most: float) -> np.ndarray:

@@ -20,7 +20,7 @@ from jaxrc._core.tracing import arrays_for, is_traced
 from jaxrc._core.types import Array, Index, Scalar
 from jaxrc._data.sample import Sample
 from jaxrc._signs import RADEMACHER, Signs
-from jaxrc.classes.base import FunctionClass, Problem, Solver, Suprema
+from jaxrc.classes.base import FunctionClass, Problem, Solver, Suprema, product_of
 
 MAX_ENTRIES = 2**31 - 1
 _USUAL_WORK = 2**35  # entries times draws, for the default number of draws
@@ -42,15 +42,15 @@ class Stumps(FunctionClass):
     """
 
     two_values = (-1.0, 1.0)
-    symmetric = needs_loss = any_law = True
+    symmetric = needs_loss = pads = any_law = True
 
     def bind(self, sample: Sample) -> Problem:
         x = sample.table
         if x.size > MAX_ENTRIES:
             raise InputError(f"Stumps takes up to {MAX_ENTRIES:,} entries, got shape {x.shape}")
-        order = _ranked(x.T) if is_traced(x) else _ranked_on_host(np.asarray(x))
+        order = _ranked(x.T) if is_traced(x) else _ranked_on_host(np.asarray(x), sample.height)
         usual = min(max(floor_pow2(_USUAL_WORK / x.size), 256), 8192)
-        return Problem(_Walks(order), "unbiased", usual_draws=usual)
+        return Problem(_Walks(order, sample.live), "unbiased", usual_draws=usual)
 
     def witness(self, sample: Sample) -> list[str | Array]:
         return ["Stumps"]
@@ -65,11 +65,13 @@ def _ranked(columns: Annotated[Array, "columns rows"]) -> Array:
     return xp.where(tied, ~order, order)
 
 
-def _ranked_on_host(x: np.ndarray) -> jax.Array:
-    order = host_buffer(x.T.shape, np.dtype(np.int32))
-    step = profile().step(len(order), len(x))
-    for start in range(0, len(order), step):
-        order[start : start + step] = _ranked(np.ascontiguousarray(x[:, start : start + step].T))
+def _ranked_on_host(x: np.ndarray, height: int) -> jax.Array:
+    """Rows of padding come last, as ties, so they make no threshold."""
+    rows, columns = x.shape
+    order, step = host_buffer((columns, height), np.dtype(np.int32)), profile().step(columns, rows)
+    for some in (slice(start, start + step) for start in range(0, columns, step)):
+        order[some, :rows] = _ranked(np.ascontiguousarray(x[:, some].T))
+    order[:, rows:] = ~np.arange(rows, height)
     return jax.device_put(order)
 
 
@@ -78,16 +80,19 @@ class _Walks(Solver):
     """With T the sum of all signs and Q that above a threshold, a stump's sum is ±(2Q − T)."""
 
     order: Annotated[Array, "columns rows"]
+    live: Array | None
 
     def solve(self, signs: Signs, key: Words) -> Suprema:
-        if signs.law == RADEMACHER and signs.factors is not None:
+        plain = signs.factors is None
+        signs = dataclasses.replace(signs, factors=self._times(signs.factors))
+        if signs.law == RADEMACHER and not plain:
             found = _quickest(self.order, signs)
         else:
             found = _suprema(self.order, signs, whole=signs.law == RADEMACHER)
         return Suprema(found, found)
 
     def bounds(self, factors: Array | None, symmetrized: bool = False) -> dict[str, Scalar]:
-        columns, rows = self.order.shape
+        (columns, rows), factors = self.order.shape, self._times(factors)
         count = 2 * (_cuts(self.order) - columns + 1).astype(np.float32)
         length = math.sqrt(rows) if factors is None else norm(jnp.asarray(factors), 2)
         return {"massart": jnp.sqrt(2 * jnp.log(count)).astype(jnp.result_type(length)) * length}
@@ -100,6 +105,9 @@ class _Walks(Solver):
 
     def seconds(self, size: int) -> float:
         return profile().walk_seconds(*self.order.shape) * size
+
+    def _times(self, factors: Array | None) -> Array | None:
+        return factors if self.live is None else product_of(self.live, factors)
 
 
 def _suprema(order: Array, signs: Signs, whole: bool = False) -> jax.Array:

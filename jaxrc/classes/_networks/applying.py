@@ -17,6 +17,7 @@ from jaxrc._core.errors import InputError
 from jaxrc._core.jaxprs import rewritten
 from jaxrc._core.recording import Code, Recording, record
 from jaxrc._core.types import PyTree, Scalar
+from jaxrc._data.padding import on_device
 from jaxrc._data.sample import Sample
 from jaxrc._data.scaling import check_finite, working_dtype
 
@@ -76,13 +77,14 @@ def _with_products(code: Code) -> Code:
 
 
 def model_inputs(sample: Sample, frames: PyTree) -> tuple[jax.Array, Scalar, np.dtype]:
-    """`x` as the model sees it; 1, or NaN for bad traced values; and the dtype to work in."""
+    """The model's `x`, padded; 1, or NaN for bad traced values; and the dtype to work in."""
     x, dtype = sample.array, working_dtype(sample.x.dtype)
     valid = check_finite(x)
     if dtype == np.float64 and not sample.traced and _fits_float32(np.asarray(x), frames):
         dtype = np.dtype(np.float32)
     # Integers stay as they are, since they may be indices.
-    return jnp.asarray(x, dtype if jnp.issubdtype(x.dtype, jnp.floating) else None), valid, dtype
+    x = on_device(x, dtype if jnp.issubdtype(x.dtype, jnp.floating) else None, sample.height)
+    return x, valid, dtype
 
 
 def _fits_float32(x: np.ndarray, frames: PyTree) -> bool:

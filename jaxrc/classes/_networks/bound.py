@@ -18,7 +18,7 @@ from jaxrc._data.sample import Sample
 from jaxrc._signs import Plan, Signs
 from jaxrc.classes._exact.linear import LinearSolver
 from jaxrc.classes._networks.proof.peeling import Described, FirstOrder, Peeling
-from jaxrc.classes.base import FunctionClass, Problem, Solver, Suprema, Transform
+from jaxrc.classes.base import FunctionClass, PaddedTransform, Problem, Solver, Suprema
 from jaxrc.sets import Ball, RowBall
 
 _PILOT = 19  # the purpose of a subkey
@@ -27,7 +27,7 @@ _PILOT = 19  # the purpose of a subkey
 class Network(FunctionClass):
     """A class that can show the program which scores one example."""
 
-    needs_loss = True
+    needs_loss = pads = True
 
     @abc.abstractmethod
     def describe(self, sample: Sample) -> Described:
@@ -38,7 +38,7 @@ class Network(FunctionClass):
 
 
 @pytree
-class NetworkBound(Transform):
+class NetworkBound(PaddedTransform):
     """Stands for a network: it has the same range of scores, and a complexity no smaller."""
 
     inner: Network
@@ -46,7 +46,7 @@ class NetworkBound(Transform):
 
     def bind(self, sample: Sample) -> Problem:
         peeling = Peeling(self.inner.describe(sample), sample.traced)
-        solver, unit = _solver(peeling, sample.key, None, None)
+        solver, unit = _solver(peeling, sample, None, None)
         return Problem(
             solver,
             "upper",
@@ -67,37 +67,38 @@ class NetworkBound(Transform):
 
 
 def _solver(
-    peeling: Peeling, key: Words, factors: Array | None, unit: Scalar | None
+    peeling: Peeling, sample: Sample, factors: Array | None, unit: Scalar | None
 ) -> tuple[Solver, Scalar]:
     """The solver for examples with these factors, and its unit, which it chooses unless given."""
-    closed, first = peeling.bounds(factors)
+    closed, first = peeling.bounds(None if factors is None else factors[: sample.rows])
     unit = divisor(known(held(closed) / math.sqrt(len(peeling.x)))) if unit is None else unit
     linear, drawn = None, jnp.array(False)
     if first is not None:
-        linear = _linear(first, peeling.outputs, unit)
+        linear = _linear(first, sample.height, peeling.outputs, unit)
         linear = linear if factors is None else linear.weighted(factors)
         # The pilot has signs of its own, so the choice does not bias the estimate.
-        drawn = _pilot(linear, key, rows=len(peeling.x), outputs=peeling.outputs) < closed / unit
+        drawn = _pilot(linear, sample.key, rows=sample.height, outputs=peeling.outputs)
+        drawn = drawn < closed / unit
     solver = _Peeled(
         jnp.asarray(closed / unit), linear if is_traced(drawn) or drawn else None, drawn
     )
 
     def again(more: Array) -> Solver:
-        return _solver(peeling, key, more if factors is None else factors * more, unit)[0]
+        return _solver(peeling, sample, more if factors is None else factors * more, unit)[0]
 
     settle(solver, again=again)
     return solver, unit
 
 
-def _linear(first: FirstOrder, outputs: int, unit: Scalar) -> Solver:
+def _linear(first: FirstOrder, height: int, outputs: int, unit: Scalar) -> Solver:
     """Each output has a copy of the linear class, and a share of the bound."""
-    table, size = load(first.table)
+    table, size = load(first.table, shape=(height,))
     weights = (Ball if outputs == 1 else RowBall)(1.0, 1 if first.entrywise else 2)
     slope, shift = (
         jnp.asarray(part / outputs, table.dtype)
         for part in (first.slope * (size / unit), first.shift / unit)
     )
-    return LinearSolver(table, weights, (slope, shift), outputs)
+    return LinearSolver(table, weights, (slope, shift), outputs, len(first.table))
 
 
 @compiled

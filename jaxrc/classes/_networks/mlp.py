@@ -18,7 +18,6 @@ from jaxrc._core.pytree import pytree, settle, static
 from jaxrc._core.recording import record
 from jaxrc._core.tracing import is_traced
 from jaxrc._core.types import Array, PyTree, Scalar
-from jaxrc._data.resident import load
 from jaxrc._data.sample import Sample
 from jaxrc._data.scaling import check_finite
 from jaxrc._signs import Signs
@@ -88,11 +87,11 @@ class MLP(Network):
         settle(self, layers=layers, ascent=check_ascent(ascent))
 
     def bind(self, sample: Sample) -> Problem:
-        table, unit = load(sample.table)
+        table, unit = sample.loaded()
 
         def climb(layers: Layers) -> Problem:
             shown = Modelled(*network(layers.narrowed(), table, unit, solve_head=True), self.ascent)
-            return ascent_problem(shown, sample, lambda _: layers.linear(table))
+            return ascent_problem(shown, sample, functools.partial(layers.linear, table))
 
         problem, path = climb(self.layers), self.layers.shortcut()
         solver = problem.solver if path is None else _Better(problem.solver, climb(path).solver)
@@ -103,7 +102,7 @@ class MLP(Network):
         return dataclasses.replace(problem, solver=solver, scores=scores)
 
     def model(self, sample: Sample) -> Modelled:
-        return Modelled(*network(self.layers, *load(sample.table)), self.ascent)
+        return Modelled(*network(self.layers, *sample.loaded()), self.ascent)
 
     def describe(self, sample: Sample) -> Described:
         layers, parts = self.layers, self.layers.parts(sample.columns)

@@ -94,10 +94,10 @@ class Layers:
             for shape, budget in zip(shapes, self.biases, strict=True)
         ]
 
-    def linear(self, table: Matrix) -> LinearSolver:
+    def linear(self, table: Matrix, outputs: int, examples: int) -> LinearSolver:
         """The solver for one layer of this kind, of radius 1."""
-        outputs = self.widths[-1]
-        return LinearSolver(table, self.weights(outputs if self.rowwise else 1), None, outputs)
+        weights = self.weights(outputs if self.rowwise else 1)
+        return LinearSolver(table, weights, None, outputs, examples)
 
     def effort(self, weights: int) -> Effort:
         """How hard to climb these layers, which hold so many weights."""

@@ -145,7 +145,9 @@ class Parametric(Network):
     def describe(self, sample: Sample) -> Described:
         described, given, scores = self._opened(sample)
         check_rows(scores, given, described.x)
-        return described
+        if sample.grid is None:
+            return described
+        return described._replace(x=np.asarray(described.x)[: sample.rows])
 
     @property
     def built_around(self) -> str | None:

@@ -1,7 +1,6 @@
 """A model's linearisation. Its signed sum is one backward pass, so its suprema are exact."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 from typing import Annotated, Self
@@ -34,7 +33,7 @@ from jaxrc.classes._networks.tangent_solver import (
     lengths_of,
     sides,
 )
-from jaxrc.classes.base import FunctionClass, Modelled, Problem, solved
+from jaxrc.classes.base import FunctionClass, Modelled, Problem, solved, without_padding
 from jaxrc.sets import Ball, Layout, PerLeaf
 from jaxrc.sets._tree import with_radius
 
@@ -67,7 +66,7 @@ class Tangent(FunctionClass):
     tree: jax.tree_util.PyTreeDef = static()
     others: tuple[object, ...] = static()
     parts: tuple[str, ...] = static()
-    needs_loss = any_law = True
+    needs_loss = pads = any_law = True
     built_around = "the point at which the model is linearised"
 
     def __init__(
@@ -107,14 +106,15 @@ class Tangent(FunctionClass):
             solver, size = solver.normalised(sample.key)
             unit = unit * size
         coarse = one.epsilon > float(np.finfo(np.float32).eps)
+        work = Footprint.of(network, sample.rows).work
         return Problem(
-            solver.centred() if sample.centre else solver,
+            without_padding(solver.centred() if sample.centre else solver, sample),
             "unbiased",
-            functools.partial(solver.score_range, unit, coarse),
+            lambda: solver.score_range(unit, coarse).leading(sample.rows),
             unit * valid,
             checked=True,
             outputs=solver.footprint.outputs,
-            width=math.ceil(solver.footprint.work / sample.rows / solver.footprint.outputs),
+            width=math.ceil(work / sample.rows / solver.footprint.outputs),
             usual_draws=256,
             notes=("the model computes in half precision, which limits the digits",) * coarse,
             failure=NOT_FINITE,

@@ -47,7 +47,7 @@ class Learner(FunctionClass):
 
     template: Template = static()
     jobs: int = static()
-    needs_loss = True
+    needs_loss = pads = True
 
     def __init__(
         self, estimator: Estimator, *, classifier: bool | None = None, jobs: int = -1
@@ -109,7 +109,8 @@ class _Refits(Solver):
         shape = (len(sides), signs.size, signs.blocks)
 
         def fit(x: Array, spelled: Array, key: Words, first: Index, stop: Index) -> np.ndarray:
-            x, spelled, found = np.asarray(x), np.asarray(spelled), np.zeros(shape, np.float32)
+            x, found = np.asarray(x), np.zeros(shape, np.float32)
+            spelled = np.asarray(spelled)[..., : len(x)]  # the rest is padding
             if self.traced and not (np.isfinite(x).all() and np.isfinite(spelled).all()):
                 return found + np.nan
             wanted = max(int(stop) - int(first), 0)

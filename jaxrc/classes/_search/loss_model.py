@@ -14,6 +14,7 @@ from jaxrc._core.numerics import ceil_div
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.recording import Recording, record
 from jaxrc._core.types import Array, Index, PyTree, Scalar
+from jaxrc._data.padding import on_device
 from jaxrc._data.sample import Sample
 from jaxrc._lipschitz.program import tracing_a_loss
 from jaxrc.classes._search.solver import in_dtype, normalised
@@ -67,7 +68,7 @@ def loss_model(loss: Loss, shown: Modelled, sample: Sample) -> Modelled:
     inner, unit, ascent = shown
     scores = jax.eval_shape(lambda model: model.scores(model.anchor, 0), inner)
     each = recorded(loss, scores, sample.y)
-    x = (inner.x, None if sample.y is None else jnp.asarray(sample.y))
+    x = (inner.x, None if sample.y is None else on_device(sample.y, None, sample.height))
     unit = in_dtype("the scores", unit, inner.anchor[0].dtype)
     one = jnp.ones_like(unit)
     model = _Losses(x, inner.sets, inner.anchor, inner.on(None), unit, each, one, loss.is_vector)

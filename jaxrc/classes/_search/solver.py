@@ -27,13 +27,13 @@ from jaxrc._core.device import profile
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Words, subkey
 from jaxrc._core.numerics import ceil_div, ceil_pow2, even_step, floor_pow2
-from jaxrc._core.pytree import pytree, static
+from jaxrc._core.pytree import pytree
 from jaxrc._core.tracing import in_units, is_traced
 from jaxrc._core.types import Array, Index, PyTree, Scalar
 from jaxrc._data.sample import Sample
 from jaxrc._data.scaling import unit_for
 from jaxrc._signs import Plan, Signs
-from jaxrc.classes.base import Modelled, Problem, ScoreRange, Solver, Suprema
+from jaxrc.classes.base import Modelled, Problem, ScoreRange, Solver, Suprema, without_padding
 
 M = TypeVar("M", bound=Model)
 
@@ -59,26 +59,27 @@ def settings_of(ascent: Ascent) -> str:
 
 
 def ascent_problem(
-    shown: Modelled, sample: Sample, guide: Callable[[int], Solver] | None = None
+    shown: Modelled, sample: Sample, guide: Callable[[int, int], Solver] | None = None
 ) -> Problem:
     """The problem of kind "lower" for a model.
 
-    `guide(outputs)` gives an exact solver whose suprema move with the model's. It becomes a control
-    variate, so its unit does not matter.
+    `guide(outputs, examples)` gives an exact solver whose suprema move with the model's. It becomes
+    a control variate, so its unit does not matter.
     """
-    model = shown.model
+    model, rows = shown.model, sample.rows
     footprint = Footprint.of(model)
-    rows, outputs, search = footprint.rows, footprint.outputs, shown.ascent.search(model, footprint)
+    search = shown.ascent.search(model, footprint, Footprint.of(model, rows).work)
     _check_memory(search.held(fitted=False))
-    fit = Fit.of(model)
+    fit = Fit.of(model, rows)
     _check_memory(search.held(fit is not None))
+    linear = guide(footprint.outputs, rows) if guide and rows > 30 else None
     return Problem(
-        AscentSolver(model, fit, guide(outputs) if guide and rows > 30 else None, None, search),
+        without_padding(AscentSolver(model, fit, linear, None, search), sample),
         "lower",
-        functools.partial(_sampled_range, shown, sample.key, footprint),
+        lambda: _sampled_range(shown, sample.key, footprint).leading(rows),
         shown.unit,
         checked=True,
-        outputs=outputs,
+        outputs=footprint.outputs,
         usual_draws=256,
         control_draws=64,
         notes=(f"by ascent from {search.restarts} starts, for up to {search.steps} steps",),
@@ -145,7 +146,7 @@ class AscentSolver(Solver):
     fit: Fit | None
     guide: Solver | None
     checked: Array | None
-    search: Search = static()
+    search: Search
 
     def solve(self, signs: Signs, key: Words) -> Suprema:
         shape = (signs.size, signs.blocks)
@@ -282,7 +283,7 @@ def _sampled_range(shown: Modelled, key: Words, footprint: Footprint) -> ScoreRa
     each = search.restarts * 2 * footprint.outputs * (footprint.kept / model.rows + 6 * model.size)
     batch = min(model.rows, floor_pow2(profile().tile / each))
     rows = np.minimum(np.arange(ceil_div(model.rows, batch) * batch), model.rows - 1)
-    widen = functools.partial(_widest, model, key, search=search)
+    widen = functools.partial(_widest, model, search, key)
     if is_traced(model, key):
         found = jnp.concatenate(lax.map(widen, rows.reshape(-1, batch)))
     else:
@@ -306,7 +307,7 @@ def _seen(model: Model, key: Words, *, step: int) -> jax.Array:
 
 
 @compiled
-def _widest(model: Model, key: Words, rows: Array, *, search: Search) -> jax.Array:
+def _widest(model: Model, search: Search, key: Words, rows: Array) -> jax.Array:
     """The same by ascent, for each of `rows`; of shape (rows, 2)."""
     outputs = search.footprint.outputs
     picks = jnp.eye(outputs, dtype=model.anchor[0].dtype)[:, :, None]

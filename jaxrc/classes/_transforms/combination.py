@@ -80,6 +80,10 @@ class Combination(FunctionClass):
         return all(each.takes_sources for each in self.members)
 
     @property
+    def pads(self) -> bool:
+        return all(each.pads for each in self.members)
+
+    @property
     def nesting(self) -> int:
         return 1 + max(each.nesting for each in self.members)
 
@@ -172,7 +176,7 @@ def joined(
     unit, first = divisor(held(sum(each.unit for each in problems) + extra)), problems[0]
     solvers, shares = zip(*((each.solver, each.unit / unit) for each in problems), strict=True)
     return Problem(
-        solver(solvers, shares, sample.rows * first.outputs),
+        solver(solvers, shares, sample.height * first.outputs),
         joint_kind(each.kind for each in problems),
         scores,
         unit,

@@ -22,13 +22,14 @@ from jaxrc._core.pytree import pytree, settle
 from jaxrc._core.tracing import arrays_for, divisor, held, in_units, is_traced, known, require
 from jaxrc._core.types import Array, Index, Scalar
 from jaxrc._data.matrix import Powers
+from jaxrc._data.padding import padded
 from jaxrc._data.resident import DeviceMatrix
 from jaxrc._data.sample import Sample
 from jaxrc._data.scaling import check_finite, float64_if, is_wide, working_dtype
 from jaxrc._signs import Signs
 from jaxrc.classes._exact.finite import Finite
 from jaxrc.classes._exact.gram_checks import NOT_PSD
-from jaxrc.classes.base import FunctionClass, Problem, ScoreRange, Solver, Suprema, Transform
+from jaxrc.classes.base import FunctionClass, PaddedTransform, Problem, ScoreRange, Solver, Suprema
 
 MAX_ENTRIES = 2**27
 
@@ -58,7 +59,7 @@ def localize(cls: FunctionClass, level: Scalar) -> "Localized":
 
 
 @pytree
-class Localized(Transform):
+class Localized(PaddedTransform):
     """The functions of `inner` whose mean square on the sample is at most `level`."""
 
     inner: FunctionClass
@@ -136,7 +137,8 @@ def _within(table: Array, squares: Array, level: Scalar) -> Array:
 def _axes(cls: FunctionClass, sample: Sample) -> tuple[jax.Array, Array, Scalar]:
     """The ellipsoid of values: its orthonormal axes, their lengths, and the lengths' unit.
 
-    A low level is decided by the short axes, so outside a trace they are found in float64.
+    A low level is decided by the short axes, so outside a trace they are found in float64. Any
+    padding is of zeros.
     """
     x, dtype = sample.array, working_dtype(sample.x.dtype)
     if x.size > MAX_ENTRIES:
@@ -147,6 +149,7 @@ def _axes(cls: FunctionClass, sample: Sample) -> tuple[jax.Array, Array, Scalar]
         matrix, unit, squared = cls.ellipsoid(sample)
     xp = arrays_for(matrix, sample.kept)
     matrix = xp.asarray(matrix, np.float64 if xp is np else None)
+    matrix = matrix[: sample.rows, : sample.rows if squared else None]
     if sample.kept is not None:
         kept = xp.asarray(sample.kept, matrix.dtype)
         matrix = matrix * kept[:, None] * (kept[None] if squared else 1)
@@ -157,7 +160,8 @@ def _axes(cls: FunctionClass, sample: Sample) -> tuple[jax.Array, Array, Scalar]
         axes, sizes, _ = xp.linalg.svd(matrix, full_matrices=False)
     real = sizes > 4 * xp.finfo(matrix.dtype).eps * sizes.max()
     lengths = xp.where(real, xp.where(real, sizes, 1) ** (0.5 if squared else 1), 0)
-    return jnp.asarray(axes, dtype), lengths, unit
+    count = sample.height if squared else min(sample.height, matrix.shape[1])
+    return jnp.asarray(padded(axes, (sample.height, count)), dtype), padded(lengths, (count,)), unit
 
 
 def _ball_problem(
@@ -174,7 +178,7 @@ def _ball_problem(
     shape = _Lens(*(jnp.asarray(part, axes.dtype) for part in parts))
 
     def scores() -> ScoreRange:
-        far = in_units(_supports(shape, axes), size)
+        far = in_units(shape.support(axes**2), size)[: sample.rows]
         return ScoreRange(-far, far, "exact").widened(rounding_room(axes.dtype))
 
     return Problem(
@@ -216,14 +220,10 @@ class _Lens:
         mu = jnp.exp(lax.fori_loop(0, digits // 2 + 4, halve, start)[0])
         return (1 + mu) * self.least[None] / (self.sphere[None] + mu * self.ellipsoid[None])
 
+    @compiled
     def support(self, squares: jax.Array) -> jax.Array:
         """The support at each row of z, from z²."""
         return root(jnp.sum(squares * self.weights(squares), 1))
-
-
-@compiled
-def _supports(lens: _Lens, points: jax.Array) -> jax.Array:
-    return lens.support(points**2)
 
 
 @pytree

@@ -26,9 +26,9 @@ from jaxrc.classes._transforms.loss_values import table_of_losses, weighted_prob
 from jaxrc.classes.base import (
     FunctionClass,
     Modelled,
+    PaddedTransform,
     Problem,
     ScoreRange,
-    Transform,
     check_class,
     prepare,
 )
@@ -64,7 +64,7 @@ def compose(
 
 
 @pytree
-class Composed(Transform):
+class Composed(PaddedTransform):
     """`loss` after the functions of `inner`."""
 
     loss: Loss
@@ -160,7 +160,7 @@ def contract(
 
 
 @pytree
-class Contracted(Transform):
+class Contracted(PaddedTransform):
     """Stands for `loss` after `inner`: it has that range of values and a complexity no smaller."""
 
     loss: Loss
@@ -192,7 +192,7 @@ class Contracted(Transform):
         proved = found.evidence == "proved" and scores.evidence != "sampled"
         return dataclasses.replace(
             problem,
-            solver=problem.solver.weighted(factors),
+            solver=problem.solver.weighted(sample.padded(factors)),
             unit=problem.unit * largest * (2**0.5 if classes else 1),
             scores=lambda: ScoreRange(found.lo, found.hi, "proved" if proved else "sampled"),
             kind="upper" if proved and problem.kind in FROM_ABOVE else "heuristic",

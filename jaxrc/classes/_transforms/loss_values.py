@@ -45,9 +45,10 @@ def weighted_problem(loss: Loss, inner: FunctionClass, sample: Sample) -> Proble
     sizes = (0.0 if part is None else known(abs(part).max()) for part in (slopes, offsets))
     unit, _, _ = common_unit(problem.unit * next(sizes), next(sizes))
     dtype = working_dtype(sample.x.dtype)
-    solver: Solver = Weighted(problem.solver, (slopes * (problem.unit / unit)).astype(dtype))
+    factors = sample.padded(slopes * (problem.unit / unit)).astype(dtype)
+    solver: Solver = Weighted(problem.solver, factors)
     if offsets is not None:
-        solver = _Shifted(solver, jnp.asarray(offsets / unit, dtype))
+        solver = _Shifted(solver, jnp.asarray(sample.padded(offsets / unit), dtype))
     scores = ScoreRange(ends.min(1), ends.max(1), "exact")
     return dataclasses.replace(problem, solver=solver, unit=unit, scores=lambda: scores)
 
@@ -70,16 +71,17 @@ def table_of_losses(loss: Loss, scores: Array, sample: Sample) -> Array:
     if sample.traced or is_traced(scores):
         scores, valid = as_working(scores)
         return losses_of(recorded(loss, scores, labels), scores, labels) * valid
-    scores, step = np.asarray(scores), profile().rows(scores.shape)
+    scores, step = np.asarray(scores), profile().rows((sample.height, *scores.shape[1:]))
     host_peak(scores)
     with float64_if(wide):
         dtype, parts = working_dtype(scores.dtype), []
         each = recorded(loss, scores[:1].astype(dtype), labels)
-        for rows in (slice(start, start + step) for start in range(0, len(scores), step)):
+        every = sample.padded(np.arange(len(scores)), repeat=True)
+        for rows in np.split(every, range(step, len(every), step)):
             own = None if labels is None else labels[rows]
-            parts.append(losses_of(each, scores[rows].astype(dtype), own))
+            parts.append(losses_of(each, scores[rows].astype(dtype, copy=False), own))
     if is_traced(parts):  # the loss reads a value that is being differentiated
-        return jnp.concatenate(parts)
-    values = np.concatenate(parts)
+        return jnp.concatenate(parts)[: len(scores)]
+    values = np.concatenate(parts)[: len(scores)]
     host_peak(values, name=f"the table of {loss.name} losses")
     return values

@@ -19,11 +19,11 @@ from jaxrc.classes._search.models import either_sign
 from jaxrc.classes.base import (
     FunctionClass,
     Modelled,
+    PaddedTransform,
     Problem,
     ScoreRange,
     Solver,
     Suprema,
-    Transform,
     Wrapper,
     prepare,
 )
@@ -42,7 +42,7 @@ def symmetrize(cls: FunctionClass) -> FunctionClass:
 
 
 @pytree
-class Symmetrized(Transform):
+class Symmetrized(PaddedTransform):
     """`inner` together with its negatives."""
 
     inner: FunctionClass
@@ -64,7 +64,7 @@ class Symmetrized(Transform):
         # These suprema bound those of F only on average, so the larger side would prove nothing.
         reach = scores().hi * problem.outputs**0.5
         unit, share, _ = common_unit(problem.unit, known(reach.max()))
-        solver = _Widened(problem.solver, share, jnp.asarray(reach / unit))
+        solver = _Widened(problem.solver, share, jnp.asarray(sample.padded(reach / unit)))
         kind = "heuristic" if scores().evidence == "sampled" else problem.kind
         return dataclasses.replace(problem, solver=solver, unit=unit, scores=scores, kind=kind)
 

@@ -71,7 +71,8 @@ class Union(Combination):
         reach = (hi - lo) / 2 * math.sqrt(others * problems[0].values_each)
         size = known(reach.max())
         problem = joined(problems, sample, _Largest, scores, extra=size)
-        solver = _LargestMean(**vars(problem.solver), reach=jnp.asarray(reach / problem.unit))
+        reach = jnp.asarray(sample.padded(reach / problem.unit))
+        solver = _LargestMean(**vars(problem.solver), reach=reach)
         kind = joint_kind([problem.kind, "heuristic" if evidence == "sampled" else "upper"])
         return dataclasses.replace(problem, solver=solver, kind=kind)
 

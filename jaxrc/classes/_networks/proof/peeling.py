@@ -19,6 +19,7 @@ from jaxrc._core.jaxprs import evaluate, type_of, walk
 from jaxrc._core.recording import Recording
 from jaxrc._core.tracing import arrays_for, divisor, held, is_traced, known, require
 from jaxrc._core.types import Array, Scalar
+from jaxrc._data.padding import grid_rows, padded
 from jaxrc.classes._networks.proof import moments
 from jaxrc.classes._networks.proof.activation import UNPROVED, within
 from jaxrc.classes._networks.proof.arrays import Free, Hidden, Weights
@@ -131,8 +132,12 @@ class Peeling:
         step = rows if self.xp is jnp else profile().step(rows, 4 * max(widths), 32)
         for start in range(0, rows, step):
             x = self.x[start : start + step]
-            found = _at_centre(self.one, self.centre, x, numbers=numbers) if numbers else []
-            arrays = map(self.xp.asarray, (x, *found))
+            found = []
+            if numbers:
+                height = grid_rows(len(x)) if isinstance(x, np.ndarray) else len(x)
+                own = padded(x, (height,), repeat=True)
+                found = _at_centre(self.one, self.centre, own, numbers=numbers)
+            arrays = (self.xp.asarray(each)[: len(x)] for each in (x, *found))
             yield slice(start, start + step), dict(zip((ROW, *numbers), arrays, strict=True))
 
     def _range(self, arrays: dict[int, Array]) -> tuple[Array, dict[Layer, Array]]:
