@@ -123,7 +123,7 @@ def attention() -> Lines:
     x = x - x.mean(0)
     for radius in (2.0, 8.0):
         cls = Parametric(apply, init, PerLeaf(Ball(radius)))
-        search = bind(cls, x, None, key=0).problem.solver.search
+        search = bind(cls, x, None, key=0, pad=False).problem.solver.search
         longer = cls.with_ascent(Ascent(5 * search.steps + 10, 4 * search.restarts))
         usual, best = (jaxrc.suprema(each, x, given).mean() for each in (cls, longer))
         yield f"radius {radius}: {usual:.4g}, {usual / best:.1%} of the longer search (target 98%)"
@@ -202,7 +202,7 @@ def trust() -> Lines:
         ("32 units, 8 steps", MLP(ascent=Ascent(8, 4)), (x - x.mean(0), None)),
     ):
         found = jaxrc.estimate(cls, *labels, key=0)
-        search = bind(cls, *labels, key=0).problem.solver
+        search = bind(cls, *labels, key=0, pad=False).problem.solver
         search = getattr(search, "inner", search).search
         longer = cls.with_ascent(Ascent(3 * search.steps, 2 * search.restarts))
         gain = jaxrc.estimate(longer, *labels, key=0).value / found.value - 1

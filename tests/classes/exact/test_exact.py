@@ -84,7 +84,7 @@ def test_single_suprema_ranges_and_closed_forms(cls, supremum):
 def spelled_mean(cls, x, supremum, **options):
     """The plain estimate, and the same from the very signs that it used."""
     job = Job.of(bind(cls, x, None, key=3), control=False, **options)
-    signs = job.sampler.plan.signs(job.sampler.key, 0, job.blocks).spell()
+    signs = job.sampler.plan.signs(job.sampler.key, 0, job.blocks).spell()[..., : len(x)]
     signs = np.asarray(signs, np.float64).reshape(-1, len(x))
     return job.run().value, (supremum(signs, x) + supremum(-signs, x)).mean() / 2 / len(x)
 

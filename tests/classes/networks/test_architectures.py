@@ -92,7 +92,7 @@ def test_pieces_of_rows_change_nothing(squash):
     whole = jax.jit(lambda x: total(x))(x)
     with using(Profile(tile=16)):
         pieces = jax.jit(lambda x: total(x))(x)
-        assert 37 % bind(cls, x, None, key=0).problem.solver.search.footprint.step(2)
+        assert 37 % bind(cls, x, None, key=0, pad=False).problem.solver.search.footprint.step(2)
     np.testing.assert_allclose(pieces[0], whole[0], rtol=1e-4)
     np.testing.assert_allclose(pieces[1], whole[1], atol=1e-3)
 

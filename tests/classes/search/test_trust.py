@@ -31,7 +31,7 @@ def test_the_check_leaves_the_value_alone_and_does_not_depend_on_the_batches():
     job = Job.of(bind(jaxrc.MLP(ascent=jaxrc.Ascent(2, 1)), X, None, key=0), 96, "iid", False)
     whole, parts = job.run(), job.resized(96, 2).run()
     assert parts.details == pytest.approx(whole.details, rel=1e-4)
-    signs = job.plan.signs(job.sampler.key, 0, 96).spell()[0]
+    signs = job.plan.signs(job.sampler.key, 0, 96).spell()[0, :, : len(X)]
     unchecked = jaxrc.suprema(jaxrc.MLP(ascent=jaxrc.Ascent(2, 1)), X, signs).mean()
     assert [whole.value, parts.value] == pytest.approx([unchecked] * 2, rel=1e-5)
 
