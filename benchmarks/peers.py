@@ -11,7 +11,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrc.bench.baseline import DRAWS, EXACT, ROWS, Contender, dual, summary, tuned_numpy
+from jaxrc.bench.baseline import (
+    DRAWS,
+    EXACT,
+    ROWS,
+    Contender,
+    controlled,
+    dual,
+    summary,
+    tuned_numpy,
+)
 from jaxrc.bench.suite import Workload
 
 
@@ -46,7 +55,11 @@ def jax_rademacher(workload: Workload, x: np.ndarray, backend: str) -> Contender
 
 
 def torch_float32(
-    workload: Workload, x: np.ndarray, backend: str, precision: str = "highest"
+    workload: Workload,
+    x: np.ndarray,
+    backend: str,
+    precision: str = "highest",
+    reduced: bool = False,
 ) -> Contender | None:
     """Bytes looked up as eight signs each, and products, on data that is already on the device."""
     import torch
@@ -54,6 +67,8 @@ def torch_float32(
     device = "cuda" if backend == "gpu" else "cpu"
     if device == "cuda" and not torch.cuda.is_available():
         raise ImportError("this PyTorch has no CUDA")
+    x, tails = controlled(workload, x) if reduced else (x, None)
+    energy = float(x.trace() if workload.cls == "kernel" else np.square(x).sum(dtype=float))
     table = torch.from_numpy(x).to(device)
     bits = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
     octets = torch.from_numpy(2 * bits.astype(np.float32) - 1).to(device)
@@ -63,13 +78,33 @@ def torch_float32(
         index = torch.randint(256, (size * rows // 8,), device=device, dtype=torch.int32)
         return octets.index_select(0, index).view(size, rows)
 
+    def root(squares: "torch.Tensor") -> "torch.Tensor":
+        squares = squares.double()
+        return squares.sqrt() - ((squares - energy) / (2 * energy**0.5) if reduced else 0)
+
+    def peaks(sums: "torch.Tensor") -> "torch.Tensor":
+        least, most = sums.aminmax(dim=1)
+        peak = (most - least) / 2 if workload.cls == "finite" else torch.maximum(most, -least)
+        square = sums.square_()
+        fourth = square * square
+        parts = (
+            square.sum(1),
+            fourth.sum(1),
+            *(torch.linalg.vecdot(fourth, p) for p in (square, fourth)),
+        )
+        return peak - tails[0] - sum(w * part for w, part in zip(tails[1:], parts, strict=True))
+
     def suprema(size: int) -> "torch.Tensor":
         if workload.cls == "kernel":
             drawn = signs(len(table), size)
-            return ((drawn @ table) * drawn).sum(1).sqrt()
+            return root(((drawn @ table) * drawn).sum(1))
         sums = sum(signs(len(chunk), size) @ chunk for chunk in table.split(ROWS))
+        if tails is not None:
+            return peaks(sums)
         if workload.cls == "finite":
             return sums.amax(1)
+        if workload.norm == 2:
+            return root(sums.square_().sum(1))
         return torch.linalg.vector_norm(sums, dual(float(workload.norm)), dim=1)
 
     def run(seed: int, draws: int) -> tuple[float, float]:
@@ -85,6 +120,11 @@ def torch_float32(
 def torch_tf32(workload: Workload, x: np.ndarray, backend: str) -> Contender | None:
     """The same on a GPU's tensor cores, which round each entry of the table to 11 bits."""
     return torch_float32(workload, x, backend, "high") if backend == "gpu" else None
+
+
+def torch_reduced(workload: Workload, x: np.ndarray, backend: str) -> Contender | None:
+    """`torch_tf32` with jaxrc's own antithetic pairs and control variates: all but its blocks."""
+    return torch_float32(workload, x, backend, "high", True) if backend == "gpu" else None
 
 
 def ml4t(workload: Workload, x: np.ndarray, backend: str) -> Contender | None:

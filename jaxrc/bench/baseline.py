@@ -4,10 +4,14 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxrc._core.types import ArrayLike
+from jaxrc._data.matrix import Powers
+from jaxrc._signs import Given
 from jaxrc.bench.suite import Workload
+from jaxrc.classes._exact.controls import ORDERS, Tails
 
 Contender: TypeAlias = Callable[[int, int], tuple[float, float]]
 """Maps (seed, draws) to (value, standard error). A peer is a function of (workload, x, back end)
@@ -22,7 +26,7 @@ def tuned_numpy(
 ) -> Contender | None:
     """Bits unpacked from random bytes, and float32 BLAS products in tiles that suit the cache.
 
-    If `reduced`, it also uses antithetic pairs, and a control variate for Euclidean norms.
+    If `reduced`, it also uses antithetic pairs, and jaxrc's control variates.
     """
 
     def root(squares: np.ndarray, mean: float) -> np.ndarray:
@@ -43,12 +47,15 @@ def tuned_numpy(
         for start in range(ROWS, len(x), ROWS):
             chunk = x[start : start + ROWS]
             sums += tile(rng, len(chunk)) @ chunk
+        if tails is not None:
+            return _peaks(sums, tails, workload.cls == "finite")
         if workload.cls == "finite":
-            return (sums.max(1) - sums.min(1)) / 2 if reduced else sums.max(1)
+            return sums.max(1)
         if workload.norm == 2:
             return root(np.einsum("ij,ij->i", sums, sums), energy)
         return np.linalg.norm(sums, dual(float(workload.norm)), axis=1)
 
+    x, tails = controlled(workload, x) if reduced else (x, None)
     squares = x.diagonal() if workload.cls == "kernel" else np.einsum("ij,ij->i", x, x)
     energy = float(squares.sum(dtype=np.float64))
 
@@ -58,6 +65,39 @@ def tuned_numpy(
         return summary(np.concatenate(found), len(x))
 
     return run if workload.cls in EXACT else None
+
+
+def controlled(workload: Workload, x: np.ndarray) -> tuple[np.ndarray, list[float] | None]:
+    """The table and the polynomial in z² of jaxrc's control for a largest sum, if it has one.
+
+    The constant is for a whole draw, and the slope is fitted beforehand. No peer is timed on this.
+    """
+    finite = workload.cls == "finite"
+    if not (finite or (workload.cls == "linear" and workload.norm == 1)):
+        return x, None
+    x = x - x.mean(1, keepdims=True) if finite else x
+    signs = Given.of(np.random.default_rng(0).choice(np.float32([-1, 1]), (256, len(x))))
+    found = Tails.of(signs, Powers(ORDERS).of(signs, jnp.asarray(x), 0))
+    weights = np.float64(found.weights) / float(found.variance) ** np.arange(1, ORDERS + 1)
+    terms, sums = np.append(-float(found.mean), weights), np.asarray(signs.values) @ x
+    plain = _peaks(sums, [0.0] * len(terms), finite)
+    control = plain - _peaks(sums, terms.tolist(), finite)
+    return x, (terms * np.cov(plain, control)[0, 1] / (control.var(ddof=1) or 1)).tolist()
+
+
+def _peaks(sums: np.ndarray, tails: list[float], finite: bool) -> np.ndarray:
+    """The antithetic suprema less that control, in pieces that stay in the cache."""
+    found = []
+    for part in np.array_split(sums, min(len(sums), math.ceil(sums.size / 2**16))):
+        square = part * part
+        peak = (part.max(1) - part.min(1)) / 2 if finite else np.sqrt(square.max(1))
+        rest = square * tails[4]
+        for weight in tails[3:1:-1]:
+            rest += weight
+            rest *= square
+        rest += tails[1]
+        found.append(peak - np.vecdot(rest, square) - tails[0])
+    return np.concatenate(found)
 
 
 def dual(norm: float) -> float:

@@ -40,7 +40,7 @@ def test_a_stored_checkpoint_opens_whole(name, version, tmp_path):
 
 
 @pytest.mark.parametrize("version", [1, 2])
-@pytest.mark.parametrize("name", ["streamed", "intercept", "fitted-control"])
+@pytest.mark.parametrize("name", ["streamed", "intercept"])
 def test_it_goes_on_with_the_rows_stored_another_way(name, version, tmp_path):
     path, *_ = stored(name, version, tmp_path)
     cls, x, options = jobs.JOBS[name]
@@ -52,6 +52,20 @@ def test_it_goes_on_with_the_rows_stored_another_way(name, version, tmp_path):
     assert found.value == pytest.approx(expected.value, rel=2e-6)
     # Format 1 cannot show how a slope and an intercept shared its unit.
     assert options["draws"] in seen or (name, version) == ("intercept", 1)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("name", ["finite", "fitted-control"])
+def test_stored_draws_join_new_ones_that_have_a_better_control(name, version, tmp_path):
+    cls, _, options = jobs.JOBS[name]
+    more, found, seen = options | {"draws": 2 * options["draws"]}, [], []
+    for x in (X, jobs.stream()):
+        path, _, stderr = stored(name, version, tmp_path)
+        found.append(jobs.run(name, path, x, progress=lambda e, _: seen.append(e.draws), **more))
+    expected = estimate(cls, X, key=3, **more)
+    assert seen.count(options["draws"]) == 2
+    assert found[0].value == pytest.approx(found[1].value, rel=2e-6)
+    assert abs(found[0].value - expected.value) < 3 * found[0].stderr < 3 * stderr
 
 
 @pytest.mark.parametrize("name", ["own-kernel", "black-box"])

@@ -66,9 +66,9 @@ def test_it_still_covers_after_stopping_on_the_error(signs):
     truth = truth(CLASSES["finite"][1])
     runs = [
         jaxrc.run(
-            jaxrc.Finite(), x, key=seed, rtol=0.0006 if signs == "hadamard" else 0.005, signs=signs
+            jaxrc.Finite(), x, key=seed, rtol=0.0006 if signs == "hadamard" else 0.0015, signs=signs
         )
-        for seed in range(200)
+        for seed in range(400)
     ]
     assert len({found.draws for found in runs}) > 1
     assert np.mean([found.interval()[0] <= truth <= found.interval()[1] for found in runs]) >= 0.92
