@@ -1,22 +1,27 @@
-"""A bound on the error rate of a classifier, from the million points that it was fitted on."""
+"""Two bounds on the error rate of a scikit-learn model: with no rows held out, and with some."""
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import jaxrc
 
 
 def draw(rng: np.random.Generator, n: int) -> tuple[np.ndarray, np.ndarray]:
-    """Two Gaussian classes in 20 dimensions. The best possible error rate is 2.3%."""
-    y = rng.choice([-1, 1], n)
-    return rng.standard_normal((n, 20), np.float32) + np.float32(2 / 20**0.5 * y[:, None]), y
+    """Two Gaussian classes in 20 columns of unlike units. The best possible error rate is 2.3%."""
+    sign = rng.choice([-1, 1], n)
+    x = rng.standard_normal((n, 20)) + 2 / 20**0.5 * sign[:, None]
+    return x * np.geomspace(0.1, 1000, 20), np.where(sign > 0, "pass", "fail")
 
 
 rng = np.random.default_rng(0)
-x, y = draw(rng, 1_000_000)
-weights = np.linalg.solve(x.T @ x, x.T @ y)  # least squares
-found = jaxrc.certify_margin(jaxrc.fitted.LinearModel(weights), x, y)
+x, y = draw(rng, 100_000)
+model = make_pipeline(StandardScaler(), LogisticRegression()).fit(x, y)
+found = jaxrc.certify_margin(model, x, y)
 print(found)
 
-fresh_x, fresh_y = draw(rng, 200_000)
-fresh_error = np.mean(fresh_y * (fresh_x @ weights) <= 0)
-print(f"Error on fresh examples: {fresh_error:.4f}")
+fresh_x, fresh_y = draw(rng, 30_000)
+wrong = model.predict(fresh_x) != fresh_y
+held_out = jaxrc.certify_models(wrong, key=0, loss_range=(0, 1), loss_type="binary")
+print(held_out)

@@ -7,8 +7,8 @@ from . import training as training
 from ._ascent import Ascent as Ascent
 from ._ascent import support_steps as support_steps
 from ._certify.certificate import Certificate as Certificate
-from ._certify.margin import MarginCertificate as MarginCertificate
 from ._certify.margin import certify_margin as certify_margin
+from ._certify.margin_result import MarginCertificate as MarginCertificate
 from ._certify.models import ModelBounds as ModelBounds
 from ._certify.models import certify_models as certify_models
 from ._certify.uniform import certify as certify

@@ -20,10 +20,10 @@ def closed_forms(
 
     Each is an upper bound by itself, so the least may be taken.
 
-    >>> import jaxrc
-    >>> found = jaxrc.bounds.closed_forms(jaxrc.Linear(norm=1), [[3.0, 0.0], [4.0, 0.0]])
-    >>> {name: round(value, 2) for name, value in found.items()}
-    {'massart': 4.16, 'khintchine': 2.5}
+    Example:
+        >>> found = jaxrc.bounds.closed_forms(jaxrc.Linear(norm=1), [[3.0, 0.0], [4.0, 0.0]])
+        >>> {name: round(value, 2) for name, value in found.items()}
+        {'massart': 4.16, 'khintchine': 2.5}
     """
     return bind(cls, x, y, key=0, law=law).closed_forms()
 
@@ -31,9 +31,9 @@ def closed_forms(
 def jensen(x: Data, radius: Scalar = 1.0) -> Scalar:
     """B √(Σ ‖x_i‖²) / n, for linear scores with ‖w‖₂ ≤ B.
 
-    >>> import jaxrc
-    >>> round(jaxrc.bounds.jensen([[3.0], [4.0]]), 3)
-    2.5
+    Example:
+        >>> round(jaxrc.bounds.jensen([[3.0], [4.0]]), 3)
+        2.5
     """
     return closed_forms(Linear(radius), x)["jensen"]
 
@@ -41,9 +41,9 @@ def jensen(x: Data, radius: Scalar = 1.0) -> Scalar:
 def max_norm(x: Data, radius: Scalar = 1.0) -> Scalar:
     """B R / √n with R = max ‖x_i‖, for linear scores with ‖w‖₂ ≤ B. It is at least `jensen`.
 
-    >>> import jaxrc
-    >>> round(jaxrc.bounds.max_norm([[3.0], [4.0]]), 3)
-    2.828
+    Example:
+        >>> round(jaxrc.bounds.max_norm([[3.0], [4.0]]), 3)
+        2.828
     """
     return closed_forms(Linear(radius), x)["max_norm"]
 
@@ -54,9 +54,9 @@ def massart(x: Data, symmetrized: bool = False) -> Scalar:
     a_j is column j less the mean of the columns, which has the same complexity. If `symmetrized`,
     nothing is subtracted and N is doubled.
 
-    >>> import jaxrc
-    >>> round(jaxrc.bounds.massart([[0, 1], [1, 0], [0, 1], [1, 0]]), 3)
-    0.294
+    Example:
+        >>> round(jaxrc.bounds.massart([[0, 1], [1, 0], [0, 1], [1, 0]]), 3)
+        0.294
     """
     return closed_forms(symmetrize(Finite()) if symmetrized else Finite(), x)["massart"]
 
@@ -64,8 +64,8 @@ def massart(x: Data, symmetrized: bool = False) -> Scalar:
 def kernel_trace(cls: Kernel, x: Data) -> Scalar:
     """B √(trace G) / n, for a kernel class of radius B. The complexity is at least 1/√2 of it.
 
-    >>> import jaxrc
-    >>> round(jaxrc.bounds.kernel_trace(jaxrc.Kernel("rbf"), [[0.0], [1.0], [2.0], [3.0]]), 3)
-    0.5
+    Example:
+        >>> round(jaxrc.bounds.kernel_trace(jaxrc.Kernel("rbf"), [[0.0], [1.0], [2.0], [3.0]]), 3)
+        0.5
     """
     return closed_forms(cls, x)["jensen" if cls.kernel == "linear" else "kernel_trace"]

@@ -123,7 +123,7 @@ def certificate(found: "jaxrc.Certificate | jaxrc.MarginCertificate | jaxrc.Mode
             "risk of the best model",
         )
     elif isinstance(found, jaxrc.MarginCertificate):
-        bars = {"margin bound": {"ramp loss": found.ramp_loss} | found.certificate.terms}
+        bars = {"margin bound": found.terms}
         delta, what = found.certificate.delta, "error rate"
     else:
         bars, delta, what = {"gap": found.terms}, found.delta, "risk − empirical risk"

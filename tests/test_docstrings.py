@@ -22,7 +22,7 @@ PUBLIC = {
     for name in module.__all__
     if callable(getattr(module, name))
 }
-TO_COME = ("jaxrc._certify", "jaxrc.fitted", "jaxrc.tables", "jaxrc._haircut")
+TO_COME = ("jaxrc.tables", "jaxrc._haircut")
 
 
 @pytest.mark.parametrize(

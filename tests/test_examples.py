@@ -48,7 +48,7 @@ def test_certify_convolutions(run):
 
 def test_margin_certificate(run):
     found = run("margin_certificate")
-    assert 0.02 < found["fresh_error"] < found["found"].risk_bound < 0.1
+    assert 0.02 < found["held_out"].risk_bound < found["found"].risk_bound < 0.06
 
 
 def test_train_optax(run):

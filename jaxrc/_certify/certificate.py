@@ -1,8 +1,14 @@
 """What a certificate says."""
 
+import collections
 import dataclasses
+from collections.abc import Hashable
 
+import numpy as np
+
+from jaxrc._core.errors import InputError
 from jaxrc._core.results import rounded_up
+from jaxrc._core.types import ArrayLike
 
 ASSUMPTIONS = (
     "the examples are independent and identically distributed",
@@ -10,6 +16,12 @@ ASSUMPTIONS = (
     "the loss range holds on the whole population, not only on this sample",
     "the suprema are measurable, as they are for a countable class or continuous parameters",
 )
+_PLAINLY = {
+    "for the Monte Carlo error": "for unlucky random signs",
+    "for the sample": "for an unlucky sample",
+    "for the upper side": "for a sample that looks too good",
+    "for the lower side": "for one that looks too bad",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +39,12 @@ class Certificate:
         route: Where `complexity` comes from.
         blocks: The independent draws, or Hadamard blocks, behind it.
         assumptions: What has to be true and cannot be checked.
+
+    Example:
+        >>> errors = np.random.default_rng(0).random((2000, 20)) < 0.1
+        >>> found = jaxrc.certify(jaxrc.Finite(), errors, key=0, loss_range=(0, 1), draws=1024)
+        >>> {name: round(value, 3) for name, value in found.terms.items()}
+        {'2 × complexity': 0.025, '2 × Monte Carlo allowance': 0.003, 'confidence penalty': 0.056}
     """
 
     complexity: float
@@ -63,19 +81,41 @@ class Certificate:
 
     def __repr__(self) -> str:
         deviation = "|risk − empirical risk|" if self.two_sided else "risk − empirical risk"
-        return self.explain(f"for every function, {deviation} ≤ {rounded_up(self.gap)}")
-
-    def explain(self, claim: str) -> str:
-        """`claim`, with the terms and the assumptions behind it."""
-        split = ", ".join(f"{share:.3g} {purpose}" for purpose, share in self.deltas.items())
-        return "\n".join(
-            [
-                f"With probability at least {1 - self.delta:.12g}, {claim}",
-                *["  This is vacuous: the range of the loss says as much."] * self.vacuous,
-                *(f"  {name:<27}{rounded_up(value)}" for name, value in self.terms.items()),
-                f"  complexity: {self.route}",
-                f"  inequality: {self.inequality}, n = {self.rows:,}; δ is split as {split}",
-                "  It assumes, and cannot check, that",
-                *(f"    - {assumption}" for assumption in self.assumptions),
-            ]
+        split = ", ".join(
+            f"{percent(share)} {_PLAINLY.get(purpose, purpose)}"
+            for purpose, share in self.deltas.items()
         )
+        lines = [
+            f"With probability at least {1 - self.delta:.12g}, for every function, {deviation} ≤ "
+            f"{rounded_up(self.gap)}",
+            *["This is vacuous: the range of the loss says as much."] * self.vacuous,
+            *(f"{name:<27}{rounded_up(value)}" for name, value in self.terms.items()),
+            f"complexity: {self.route}",
+            f"inequality: {self.inequality}, n = {self.rows:,}",
+            f"The {percent(self.delta)} chance of being wrong is spent as {split}.",
+            *assumed(self.assumptions),
+        ]
+        return "\n  ".join(lines)
+
+
+def guessing_error(labels: ArrayLike, rows: int) -> float:
+    """The share of `rows` examples on which always guessing the commonest class is wrong."""
+    return 1 - max(collections.Counter(one_each(labels, rows)).values()) / rows
+
+
+def one_each(labels: ArrayLike, rows: int) -> list[Hashable]:
+    """One label for each of `rows` examples, of any type."""
+    array = np.asarray(labels)
+    if array.shape not in ((rows,), (rows, 1)):
+        raise InputError(f"the labels must have shape ({rows},), one per row; got {array.shape}")
+    return array.ravel().tolist()
+
+
+def percent(chance: float) -> str:
+    """A probability as people say it."""
+    return f"{100 * chance:.3g}%"
+
+
+def assumed(assumptions: tuple[str, ...]) -> list[str]:
+    """Lines that list what a bound takes on trust."""
+    return ["It assumes, and cannot check, that", *(f"  - {each}" for each in assumptions)]

@@ -20,15 +20,16 @@ def monte_carlo_factor(blocks: int, delta: float) -> float:
 
 
 def penalty(
-    inequality: Inequality, complexity: float, mean_square: float, rows: int, delta: float
+    inequality: Inequality, complexity: float, mean_square: float, rows: int, cost: float
 ) -> float:
     """What the gap can exceed twice the empirical `complexity` by.
 
     `mean_square` bounds the empirical mean of the squared loss, for every function in the class.
+    `cost` is ln(1/δ).
     """
     if inequality == "mcdiarmid":
-        return 2 * math.sqrt(math.log(1 / delta) / (2 * rows))
-    rate = math.log(3 / delta) / rows  # three events: the complexity, the variance and the gap
+        return 2 * math.sqrt(cost / (2 * rows))
+    rate = (cost + math.log(3)) / rows  # three events: the complexity, the variance and the gap
     population = complexity + rate / 2 + math.sqrt(rate**2 / 4 + rate * complexity)
     variance = min(1 / 4, mean_square + rate + math.sqrt(rate**2 + 2 * rate * mean_square))
     deviation = math.sqrt(2 * rate * (variance + 4 * population)) + rate / 3
@@ -43,13 +44,13 @@ def binomial(means: np.ndarray, rows: int, delta: float) -> np.ndarray:
     )
 
 
-def kl(means: np.ndarray, rows: int, delta: float) -> np.ndarray:
-    """The largest p with kl(mean ‖ p) ≤ ln(1/δ)/n, found from above by bisection."""
+def kl(means: np.ndarray, rate: float | np.ndarray) -> np.ndarray:
+    """The largest p with kl(mean ‖ p) ≤ `rate`, such as ln(1/δ)/n, from above by bisection."""
     lo, hi = means, np.ones_like(means)
     for _ in range(60):
         middle = (lo + hi) / 2
         divergence = special.rel_entr(means, middle) + special.rel_entr(1 - means, 1 - middle)
-        inside = divergence <= math.log(1 / delta) / rows
+        inside = divergence <= rate
         lo, hi = np.where(inside, middle, lo), np.where(inside, hi, middle)
     return hi
 

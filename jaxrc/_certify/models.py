@@ -1,19 +1,20 @@
 """`jaxrc.certify_models`: a bound on the risk of each model in a table of losses."""
 
 import dataclasses
+import math
 from typing import Any, Literal
 
 import numpy as np
 
 from jaxrc._certify import inequalities
-from jaxrc._certify.certificate import Certificate
+from jaxrc._certify.certificate import Certificate, guessing_error, percent
 from jaxrc._certify.inequalities import Inequality
 from jaxrc._certify.uniform import EXACT_SLACK, certify
 from jaxrc._core.checks import one_of
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Key
 from jaxrc._core.results import rounded_up
-from jaxrc._core.types import Array
+from jaxrc._core.types import Array, ArrayLike
 from jaxrc._data.matrix import Source
 from jaxrc._data.sample import Data, as_array, column_names
 from jaxrc._data.stream import Stream
@@ -33,6 +34,14 @@ class ModelBounds:
         bounds: Other bounds on the same risks, by name. Each uses all of `delta`, and holds only
             if it was chosen beforehand: the least of several is not a bound at that level.
         rademacher: The terms of the Rademacher bound among them.
+        baseline: The risk that a bound has to beat: that of always guessing the commonest class if
+            labels were given, and otherwise the top of the loss range.
+
+    Example:
+        >>> wrong = np.arange(1000)[:, None] < np.array([50, 20, 90])  # three models' errors
+        >>> found = jaxrc.certify_models(wrong, key=0, loss_range=(0, 1), draws=64)
+        >>> found.best, found.risk_bounds.round(3).tolist()
+        (1, [0.067, 0.032, 0.112])
     """
 
     empirical_risks: np.ndarray
@@ -43,6 +52,7 @@ class ModelBounds:
     bounds: dict[str, np.ndarray]
     rademacher: Certificate
     columns: tuple[str, ...] | None
+    baseline: float
 
     @property
     def best(self) -> int:
@@ -56,15 +66,37 @@ class ModelBounds:
 
     @property
     def vacuous(self) -> bool:
-        """Whether the loss range alone says as much."""
-        return self.risk_bound >= self.rademacher.loss_range[1]
+        """Whether the bound is no better than `baseline`."""
+        return self.risk_bound >= self.baseline
+
+    @property
+    def split(self) -> str:
+        """How `delta` was spent, in words."""
+        count, spare = len(self.risk_bounds), self.delta - self.method_delta
+        words = f"The {percent(self.delta)} chance of being wrong "
+        words += f"is shared equally by the {count:,} models." if count > 1 else "is for one model."
+        kept = (
+            f" {percent(spare)} of the {percent(self.delta)} is held back, since a sample cannot "
+            "show whether all losses are binary; declaring the loss type frees it."
+        )
+        return words + kept * (spare > 0)
 
     def __repr__(self) -> str:
         name = self.best if self.columns is None else self.columns[self.best]
-        return (
-            f"ModelBounds(best column {name!r}: risk ≤ {rounded_up(self.risk_bound)}, by "
-            f"{self.method}, delta={self.delta:g}{', vacuous' * self.vacuous})"
+        whose = (
+            f"the risk of the best column, {name!r}," if self.risk_bounds[1:].size else "the risk"
         )
+        lines = [
+            f"With probability at least {1 - self.delta:.12g}, {whose} is at most "
+            f"{rounded_up(self.risk_bound)}",
+            *[f"This is vacuous: a risk of {self.baseline:.4g} needs no model at all."]
+            * self.vacuous,
+            f"Its mean loss on the {self.rademacher.rows:,} examples is "
+            f"{self.empirical_risks[self.best]:.4g}. The bound is by {self.method}.",
+            self.split,
+            "It assumes independent examples that no model was fitted on.",
+        ]
+        return "\n  ".join(lines)
 
 
 def certify_models(
@@ -76,21 +108,31 @@ def certify_models(
     loss_type: Literal["auto", "binary", "bounded"] = "auto",
     inequality: Inequality = "mcdiarmid",
     draws: int | None = None,
+    labels: ArrayLike | None = None,
 ) -> ModelBounds:
     """Bound the risks of some models, all at once, from their losses on held-out examples.
 
     The headline is a union bound, which beats the Rademacher bound on almost any table.
 
     Args:
-        losses: One row per example and one column per model.
+        losses: One row per example and one column per model; or one model's, as a 1-D array.
         loss_type: "binary" declares that every loss on the population is an end of `loss_range`,
             for the exact binomial bound. "bounded" takes the KL and empirical Bernstein bounds,
             with half of δ each. "auto" goes by the sample, with 80% of δ set aside for the first
             and 20% for the second.
+        labels: The examples' classes, if the losses are a classifier's errors. A bound is then
+            also called vacuous if always guessing the commonest class would do as well.
         key, loss_range, delta, inequality, draws: As for `certify`.
+
+    Example:
+        >>> wrong = np.arange(1000) < 20  # 20 errors on 1,000 held-out examples
+        >>> found = jaxrc.certify_models(wrong, key=0, loss_range=(0, 1), loss_type="binary")
+        >>> round(found.risk_bound, 4)
+        0.0289
     """
     one_of("loss_type", loss_type, _BINARY_SHARE)
     x = as_array("losses", losses)
+    x = x[:, None] if len(x.shape) == 1 and not isinstance(x, Source) else x
     if isinstance(x, Source) and not isinstance(x, Stream):
         raise InputError("losses must be a dense table or a stream")
     options: dict[str, Any] = {"delta": delta, "inequality": inequality, "draws": draws}
@@ -100,7 +142,7 @@ def certify_models(
     if loss_type == "binary" and not binary:
         raise InputError(f"the losses are declared binary, but some are neither {lo:g} nor {hi:g}")
     bounds = {
-        "union_kl": inequalities.kl(means, rows, delta / models),
+        "union_kl": inequalities.kl(means, math.log(models / delta) / rows),
         "union_bernstein": inequalities.bernstein(means, variances, rows, delta / models),
         "rademacher": means + rademacher.gap / (hi - lo),
     }
@@ -112,7 +154,7 @@ def certify_models(
         method = "KL and empirical Bernstein with a union"
         share = delta * (1 - _BINARY_SHARE[loss_type])
         headline = np.minimum(
-            inequalities.kl(means, rows, share / 2 / models),
+            inequalities.kl(means, math.log(2 * models / share) / rows),
             inequalities.bernstein(means, variances, rows, share / 2 / models),
         )
 
@@ -129,6 +171,7 @@ def certify_models(
         bounds,
         rademacher,
         column_names(losses),
+        hi if labels is None else lo + (hi - lo) * guessing_error(labels, rows),
     )
 
 

@@ -69,6 +69,12 @@ def certify(
         chosen_without_sample: Declares that the parameters which the class is built around, such
             as the centre of `sets.Around` or leaves that are `sets.Frozen`, owe nothing to this
             sample, which the bound needs.
+
+    Example:
+        >>> errors = np.random.default_rng(0).random((2000, 20)) < 0.1
+        >>> found = jaxrc.certify(jaxrc.Finite(), errors, key=0, loss_range=(0, 1), draws=1024)
+        >>> round(found.gap, 2)
+        0.08
     """
     lo, hi = interval("loss_range", loss_range)
     if not 0 < hi - lo < math.inf:
@@ -97,7 +103,7 @@ def certify(
         complexity=found.value,
         allowance=found.allowance,
         penalty=width
-        * inequalities.penalty(inequality, complexity, mean_square, rows, sample_delta),
+        * inequalities.penalty(inequality, complexity, mean_square, rows, -math.log(sample_delta)),
         delta=delta,
         deltas=deltas | dict.fromkeys(sides, sample_delta),
         two_sided=two_sided,

@@ -88,7 +88,8 @@ def _models(found: jaxrc.ModelBounds, data: inputs.Loaded) -> Outcome:
     lines = [
         data.summary,
         f"With probability at least {1 - found.delta:.12g}, all {count:,} of these bounds hold "
-        f"at once, by {found.method} (its share of δ: {found.method_delta:.3g}).",
+        f"at once, by {found.method}.",
+        found.split,
         table(ranked, ("model", "mean loss", "risk at most")),
         *[f"  and {count - _SHOWN:,} more, in --json or --output"] * (count > _SHOWN),
         *["The bounds are vacuous: the range of the loss says as much."] * found.vacuous,

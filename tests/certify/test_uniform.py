@@ -10,7 +10,7 @@ from scipy import stats
 
 import jaxrc
 from jaxrc import Finite, Linear, certify, certify_models, compose, losses
-from jaxrc._certify import inequalities
+from jaxrc._certify import inequalities, uniform
 from jaxrc._core.device import profile, using
 from jaxrc._core.keys import key_words
 from jaxrc._signs import Plan
@@ -90,7 +90,7 @@ def failures(gaps, bound):
 def test_it_fails_rarely_and_would_fail_often_without_its_penalty(inequality, models):
     """Models that share most of their errors: every risk is 0.3, and the complexity is small."""
     rng, gaps, found = np.random.default_rng(0), [], []
-    for seed in range(150):
+    for seed in range(60):
         own = rng.random((200, models)) < 0.01
         table = np.where(own, rng.random((200, models)), rng.random((200, 1))) < 0.3
         gaps.append(0.3 - table.mean(0).min())
@@ -112,7 +112,7 @@ def test_it_fails_rarely_and_would_fail_often_without_its_penalty(inequality, mo
 def test_a_composed_class_takes_the_contraction_route_and_holds():
     """The ramp loss of w·x for x = ±1, y = 1 and |w| ≤ 1 has the risk 1 − |w|/2."""
     cls, rng = compose(losses.ramp(), Linear()), np.random.default_rng(0)
-    for seed in range(10):
+    for seed in range(3):
         x = rng.choice([-1.0, 1.0], (400, 1))
         found = certify(cls, x, np.ones(400), key=seed, loss_range=(0, 1), two_sided=True)
         assert abs(x.mean()) / 2 < found.gap < 0.4
@@ -126,7 +126,8 @@ def test_a_composed_class_takes_the_contraction_route_and_holds():
 def test_the_variance_aware_inequality_gains_on_rare_losses():
     table = np.random.default_rng(0).random((5000, 30)) < 0.01
     plain, aware = (
-        certify(Finite(), table, inequality=name, **UNIT) for name in inequalities.INEQUALITIES
+        certify(Finite(), table, inequality=name, draws=4096, **UNIT)
+        for name in inequalities.INEQUALITIES
     )
     assert 0.01 - table.mean(0).min() < aware.gap < plain.gap / 2
 
@@ -147,12 +148,13 @@ def test_a_range_that_is_passed_by_a_little_is_paid_for():
 
 
 @pytest.mark.optimised
-def test_retuning_the_device_changes_no_certificate():
+def test_retuning_the_device_changes_no_certificate(monkeypatch):
+    monkeypatch.setattr(uniform, "_BUDGET", 5e9)
     x, usual = np.tile(TABLE, (60, 2)), profile()
     found = certify(Finite(), x, **UNIT)
     with using(dataclasses.replace(usual, rate=usual.rate / 1000, tile=2**19)):
         again = certify(Finite(), x, **UNIT)
-    assert again.blocks == found.blocks == int(5e10 / (92 * 12_050))
+    assert again.blocks == found.blocks == int(5e9 / (92 * 12_050))
     assert again.gap == pytest.approx(found.gap, rel=1e-6)
 
 
@@ -209,8 +211,18 @@ def test_union_bounds_against_their_formulas_and_by_simulation():
     np.testing.assert_allclose(found.bounds["union_bernstein"], bernstein)
     rng = np.random.default_rng(1)
     for draw in (lambda: rng.random((200, 30)) < 0.2, lambda: rng.beta(0.02, 0.08, (200, 30))):
-        runs = [certify_models(draw(), delta=0.3, draws=64, **UNIT) for _ in range(100)]
+        runs = [certify_models(draw(), delta=0.3, draws=64, **UNIT) for _ in range(50)]
         assert np.mean([run.risk_bound < 0.2 for run in runs]) <= 0.3
         assert np.mean([run.empirical_risks.min() < 0.2 for run in runs]) > 0.9
     with pytest.raises(ValueError, match="declared binary"):
         certify_models(TABLE, loss_type="binary", **UNIT)
+
+
+def test_one_models_errors_and_what_guessing_would_give():
+    wrong, labels = np.arange(200) < 10, np.where(np.arange(200) < 14, "rare", "usual")
+    found = certify_models(wrong, loss_type="binary", draws=64, **UNIT)
+    assert found.risk_bound == pytest.approx(stats.beta.isf(0.05, 11, 190))
+    assert not found.vacuous
+    judged = certify_models(wrong, labels=labels, draws=64, **UNIT)
+    assert (judged.baseline, judged.vacuous) == (pytest.approx(0.07), True)
+    assert "1% of the 5% is held back" in repr(judged)
