@@ -86,7 +86,8 @@ def certify(
     if (given := loss_class.built_around) and chosen_without_sample is not True:
         raise InputError(
             f"a certificate is false if {given} was fitted on this sample, which jaxrc cannot see. "
-            "If it is an initial point or was fitted elsewhere, pass chosen_without_sample=True"
+            "If it is an initial point or was fitted elsewhere, pass chosen_without_sample=True "
+            "(on the command line, --chosen-without-sample)"
         )
     binding = _bind_losses(loss_class, x, y, key)
     values = binding.score_range()

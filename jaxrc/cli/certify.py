@@ -85,10 +85,10 @@ def _models(found: jaxrc.ModelBounds, data: inputs.Loaded) -> Outcome:
         for j in found.risk_bounds.argsort(kind="stable")[:_SHOWN]
     ]
     others = [(_TITLES[name], rounded_up(values[best])) for name, values in found.bounds.items()]
+    claim = f"all {count:,} of these bounds hold at once" if count > 1 else "this bound holds"
     lines = [
         data.summary,
-        f"With probability at least {1 - found.delta:.12g}, all {count:,} of these bounds hold "
-        f"at once, by {found.method}.",
+        f"With probability at least {1 - found.delta:.12g}, {claim}, by {found.method}.",
         found.split,
         table(ranked, ("model", "mean loss", "risk at most")),
         *[f"  and {count - _SHOWN:,} more, in --json or --output"] * (count > _SHOWN),

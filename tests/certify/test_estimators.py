@@ -130,6 +130,16 @@ def test_many_rows_can_afford_a_scaler_and_other_rows_make_it_free():
     )
     paid = certify_margin(model, x, y)
     assert (x == before).all()
+    # It is the same classifier on roughly scaled columns, with half of δ times their shares.
+    scale = 2 ** np.log2(model[0].scale_).round()
+    centre = (model[0].mean_ / scale).round() * scale
+    integers = np.abs([np.log2(scale), centre / scale])
+    delta = 0.05 / 2 / np.prod(2 * (integers + 1) * (integers + 2))
+    rough = LinearModel(
+        model[-1].coef_[0] * scale / model[0].scale_, model.decision_function(centre[None].copy())
+    )
+    expected = certify_margin(rough, (x - centre) / scale, y == "pear", delta=delta)
+    assert paid.bounds == pytest.approx(expected.bounds)
     model = make_pipeline(FrozenEstimator(StandardScaler().fit(others)), LinearSVC()).fit(x, y)
     free = certify_margin(model, x, y, chosen_without_sample=True)
     assert free.bounds == certify_margin(model[-1], model[0].transform(x), y).bounds
