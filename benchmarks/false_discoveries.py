@@ -2,11 +2,10 @@
 
 Prints the tables in docs/haircut.md:
 
-    python benchmarks/false_discoveries.py [--runs 500] [CASE ...]
+    python benchmarks/false_discoveries.py [--runs 500] [--histories ragged] [CASE ...]
 """
 
 import argparse
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -40,20 +39,44 @@ def crashes(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
     return (0.25 - rng.gamma(0.25, size=shape)) * 2
 
 
+def ragged(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+    """Spans of any length from 12 periods up, anywhere, with gaps in a tenth of their periods."""
+    periods, strategies = shape
+    spans = rng.integers(12, periods + 1, strategies)
+    spans[0] = periods
+    since = np.arange(periods)[:, None] - rng.integers(0, periods - spans + 1)
+    return (since >= 0) & (since < spans) & (rng.random(shape) > 0.1)
+
+
+def young(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+    """One full history, and others of the last 20 to 36 periods."""
+    periods, strategies = shape
+    spans = np.r_[periods, rng.integers(20, 37, strategies - 1)]
+    return np.arange(periods)[:, None] >= periods - spans
+
+
+HISTORIES: dict[str, Noise] = {
+    "full": lambda _, shape: np.ones(shape, bool),
+    "ragged": ragged,
+    "young": young,
+}
+
+
 def rates(
-    periods: int, strategies: int, noise: Noise, phi: float, runs: int, block_rows: int | None
+    periods: int, strategies: int, noise: Noise, phi: float, options: argparse.Namespace
 ) -> str:
     """One row of the table. Power is the share of strategies that would pass, given an edge.
 
-    A threshold depends only on the demeaned returns, so the edge need not be run separately.
+    A threshold hardly depends on one strategy's mean, so the edge need not be run separately.
     """
-    rng = np.random.default_rng([periods, strategies, round(100 * phi)])
-    edge = EDGE / (1 - phi) / math.sqrt(periods)
+    rng = np.random.default_rng([periods, strategies, round(100 * phi), options.seed])
     found = []
-    for run in range(runs):
+    for run in range(options.runs):
         x = lfilter([1], [1, -phi], noise(rng, (BURN_IN + periods, strategies)), axis=0)[BURN_IN:]
-        result = jaxrc.haircut(x / 100, 1, key=run, draws=DRAWS, block_rows=block_rows)
-        planted = result.sharpe + edge / x.std(0, ddof=1)
+        x[~HISTORIES[options.histories](rng, x.shape)] = np.nan
+        result = jaxrc.haircut(x / 100, 1, key=run, draws=DRAWS, block_rows=options.block_rows)
+        edge = EDGE / (1 - phi) / np.sqrt(result.live_periods)
+        planted = result.sharpe + edge / np.nanstd(x, 0, ddof=1)
         found.append(
             (
                 result.passes_flip.any(),
@@ -84,7 +107,9 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--runs", type=int, default=500)
     parser.add_argument("--phi", type=float, nargs="+", default=[0, 0.2, 0.4, 0.6])
+    parser.add_argument("--histories", choices=HISTORIES, default="full")
     parser.add_argument("--block-rows", type=int)
+    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"unknown cases {sorted(unknown)}; choose from {', '.join(CASES)}")
@@ -92,7 +117,7 @@ def main() -> None:
     print("|---|---|---|---|---|---|")
     for name in options.cases or CASES:
         for phi in options.phi:
-            row = rates(*CASES[name], phi, options.runs, options.block_rows)
+            row = rates(*CASES[name], phi, options)
             print(f"| {name} | {phi:g} | {row} |", flush=True)
 
 

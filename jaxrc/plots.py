@@ -147,11 +147,13 @@ def haircut(found: "jaxrc.Haircut") -> Figure:
         >>> returns = np.random.default_rng(0).standard_normal((32, 2))
         >>> figure = jaxrc.plots.haircut(jaxrc.haircut(returns, 12, key=0))
     """
-    best = np.argsort(-found.sharpe, kind="stable")[:_MOST_BARS]
+    best = found.ranking[:_MOST_BARS]
     title = f"The {len(best)} best of {len(found.sharpe):,} strategies, δ = {found.delta:g}"
     figure, (axes,) = _figure(title, height=2.2 + 0.25 * len(best))
     places = np.arange(len(best))
-    axes.barh(places, found.sharpe[best], 0.6, label="Sharpe ratio")
+    # A strategy that cannot be judged gets no bar, whose length would only mislead.
+    passable = np.isfinite(found.inflation[best])
+    axes.barh(places[passable], found.sharpe[best][passable], 0.6, label="Sharpe ratio")
     axes.plot(
         found.flip_thresholds[best],
         places,
@@ -161,12 +163,15 @@ def haircut(found: "jaxrc.Haircut") -> Figure:
         mew=2.5,
         label="sign-flip threshold (approximate)",
     )
-    axes.axvline(
-        found.ras_haircut, color="C3", ls="--", label=f"RAS haircut: {found.ras_haircut:.2f}"
-    )
-    axes.set_yticks(
-        places, [_text(found.columns[j][:40]) if found.columns else str(j) for j in best]
-    )
+    haircuts = np.repeat(np.where(passable, found.ras_haircuts[best], np.nan), 2)
+    label = f"RAS haircut: {found.ras_haircut:.2f} on all {found.periods:,} periods"
+    axes.plot(haircuts, np.ravel([places - 0.5, places + 0.5], "F"), "C3--", label=label)
+    names = [_text(found.columns[j][:40]) if found.columns else str(j) for j in best]
+    for i, live in enumerate(found.live_periods[best]):
+        remarks = [f"{live:,} periods"] * int(live != found.periods)
+        remarks += [] if passable[i] else ["not judged"]
+        names[i] += f" ({', '.join(remarks)})" * bool(remarks)
+    axes.set_yticks(places, names)
     axes.set_xlabel("annualised Sharpe ratio")
     axes.invert_yaxis()
     return _with_legend(figure)

@@ -17,8 +17,8 @@ from jaxrc._signs import LawName, Scheme
 from jaxrc.classes.base import FunctionClass, Suprema
 
 MAX_DRAWS = 2**25  # every supremum is kept, in float64
-_LEAST_BEYOND = 5  # draws expected on the far side of the quantile
-_USUAL_BEYOND = 12
+LEAST_BEYOND = 5  # draws expected on the far side of the quantile
+USUAL_BEYOND = 12
 
 
 @pytree
@@ -137,7 +137,7 @@ def quantile(
         raise InputError("jaxrc.quantile cannot go under a JAX transform; jaxrc.suprema can")
     tail = min(level, 1 - level)
     if draws is None:
-        draws = math.ceil(min(MAX_DRAWS, max(binding.problem.usual_draws, _USUAL_BEYOND / tail)))
+        draws = math.ceil(min(MAX_DRAWS, max(binding.problem.usual_draws, USUAL_BEYOND / tail)))
     job = Job.of(binding, draws, signs, control=False, block_rows=block_rows)
     plan, problem = job.plan, job.binding.problem
     if (drawn := plan.draws(job.blocks)) > MAX_DRAWS:
@@ -145,7 +145,7 @@ def quantile(
             f"a quantile keeps every supremum, so it is limited to {MAX_DRAWS:,} draws, and this "
             f"would take {drawn:,} {plan.scheme} ones; ask for fewer, and do not enumerate"
         )
-    if not plan.exact and drawn < (least := round(_LEAST_BEYOND / tail)):
+    if not plan.exact and drawn < (least := round(LEAST_BEYOND / tail)):
         raise InputError(
             f"level {level} needs at least {least:,} draws, got {drawn:,}; raise draws (the limit "
             f"is {MAX_DRAWS:,}) or choose a less extreme level"
