@@ -22,12 +22,9 @@ PUBLIC = {
     for name in module.__all__
     if callable(getattr(module, name))
 }
-TO_COME = ("jaxrc.tables", "jaxrc._haircut")
 
 
-@pytest.mark.parametrize(
-    "name", [n for n in PUBLIC if not PUBLIC[n].__module__.startswith(TO_COME)]
-)
+@pytest.mark.parametrize("name", PUBLIC)
 def test_the_example_runs(name, monkeypatch, tmp_path):
     shutil.copy(ROOT / "benchmarks" / "results" / "epyc-standard.json", tmp_path / "bench.json")
     monkeypatch.chdir(tmp_path)

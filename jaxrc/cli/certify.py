@@ -36,7 +36,7 @@ def run(settings: Settings) -> Outcome:
         raise InputError(
             "--two-sided is for a class with --loss; a table gets upper bounds on risks"
         )
-    data = inputs.read(settings, streams=is_table)
+    data = inputs.read_evidence(settings, own.range[1] if is_table else None)
     options = msgspec.structs.asdict(settings[Confidence])
     options |= {"key": settings[Common].seed, "loss_range": own.range, "inequality": own.inequality}
     if is_table:

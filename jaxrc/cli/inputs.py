@@ -4,7 +4,7 @@ import inspect
 import os
 import pkgutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,8 +17,10 @@ from jaxrc.cli.schema import CLASSES, DEFAULT_CLASS, Family, Functions, Input
 from jaxrc.cli.settings import Settings
 from jaxrc.losses import Loss
 from jaxrc.tables import TableOptions
+from jaxrc.tables._raw import LabelUse
 from jaxrc.tables.read import read_table, stream_table, table_format
 
+FILLS = ("zero", "mean")
 _STREAM_BYTES = 2**28
 _FAMILIES = CLASSES | {"model": Family("", "model steps restarts")}
 
@@ -30,6 +32,7 @@ class Loaded(NamedTuple):
     y: np.ndarray | None
     names: tuple[str, ...] | None
     summary: str
+    chunks: Callable[[], Iterator[np.ndarray]] | None = None  # those of a stream
 
     @property
     def record(self) -> dict[str, Any]:
@@ -42,18 +45,59 @@ class Loaded(NamedTuple):
         return self.names[column] if self.names else f"column {column + 1}"
 
 
-def read(settings: Settings, streams: bool = False) -> Loaded:
-    """The command's table. If it `streams`, a large Parquet file stays on disk."""
+def read(settings: Settings, streams: bool = False, keeps: Collection[str] = ()) -> Loaded:
+    """The command's table. If it `streams`, a large Parquet file stays on disk.
+
+    Under the --missing policies in `keeps`, missing cells stay NaN.
+    """
     path, options = settings[Input].file, settings[TableOptions]
+    if options.missing in keeps:
+        options = msgspec.structs.replace(options, missing="keep")
     if path is None:
         raise InputError("name a table: give FILE, or the key `file` in a config")
     large = os.path.isfile(path) and os.path.getsize(path) > _STREAM_BYTES
     if streams and large and table_format(path, options) == "parquet":
-        found = stream_table(path, options, 2**22)
+        found = stream_table(path, options, 2**22, _label_use(settings))
         x = jaxrc.Stream(found.chunks, found.shape[0])
-        return Loaded(x, found.labels, found.names, found.summary)
-    table = read_table(path, options)
+        return Loaded(x, found.labels, found.names, found.summary, found.chunks)
+    table = read_table(path, options, _label_use(settings))
     return Loaded(table.values, table.labels, table.names, table.summary)
+
+
+def read_evidence(settings: Settings, worst: float | None) -> Loaded:
+    """The table for a certificate, in which no filled cell may help.
+
+    In a table of losses a missing one counts as the `worst`, which is safe whatever it was.
+    """
+    data = read(settings, streams=worst is not None, keeps=FILLS)
+    if (policy := settings[TableOptions].missing) not in FILLS:
+        return data
+    x = data.x
+    if worst is None:
+        if np.isnan(np.asarray(x)).any():
+            raise InputError(
+                f"a certificate cannot rest on cells that --missing {policy} made up: pass "
+                "--missing drop-rows or --missing drop-columns"
+            )
+        return data
+
+    def filled() -> Iterator[np.ndarray]:
+        chunks = data.chunks() if data.chunks else [np.asarray(x)]
+        return (np.where(np.isnan(chunk), np.float64(worst), chunk) for chunk in chunks)
+
+    note = f" A missing loss counts as the worst, {worst:g}, whatever --missing says."
+    x = jaxrc.Stream(filled, x.shape[0]) if data.chunks else next(filled())
+    return data._replace(x=x, summary=data.summary + note)
+
+
+def _label_use(settings: Settings) -> LabelUse:
+    """What the loss takes y for."""
+    loss = make_loss(settings) if Functions in settings.groups else None
+    if loss is None or all(step.label == "unused" for step in loss.steps):
+        return "any"
+    if loss.is_vector:  # a model of one's own has fixed outputs, which the labels number
+        return "classes" if settings[Functions].model is None else "indices"
+    return "signs" if loss.takes_margin else "numbers"
 
 
 def family(chosen: Functions) -> Family:

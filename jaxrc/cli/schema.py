@@ -45,7 +45,8 @@ class Input(Group, frozen=True, kw_only=True):
     """input"""
 
     file: Annotated[
-        str | None, doc("A CSV, TSV, gzip, Parquet, NPY or NPZ table, or - for standard input.")
+        str | None,
+        doc("A CSV, Excel, Parquet, JSON Lines, ARFF or NumPy table, or - for standard input."),
     ] = None
 
 
@@ -169,6 +170,9 @@ class Backtest(Group, frozen=True, kw_only=True):
 
     periods_per_year: Annotated[
         float | None, doc("12 for monthly returns, 252 for daily ones. Required.")
+    ] = None
+    benchmark: Annotated[
+        str | None, doc("A column of returns to subtract from every strategy's.")
     ] = None
     block_rows: Annotated[
         int | None, doc("Periods that share a sign. Chosen from the data by default.")

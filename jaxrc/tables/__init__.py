@@ -1,4 +1,4 @@
-"""The table reader behind every command. Importing this package loads no NumPy, DuckDB or JAX."""
+"""The table reader behind every command. Importing this package loads no NumPy, Polars or JAX."""
 
 import lazy_loader
 

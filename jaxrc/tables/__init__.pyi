@@ -1,4 +1,4 @@
-from ._select import TableStream as TableStream
+from ._raw import TableStream as TableStream
 from .options import TableOptions as TableOptions
 from .read import Table as Table
 from .read import read_table as read_table

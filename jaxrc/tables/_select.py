@@ -1,255 +1,220 @@
-"""Apply the options and the checks to a table of any format, a chunk of rows at a time."""
+"""Apply the options and the checks to a table of any format, a block of rows at a time."""
 
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
+import polars as pl
+from msgspec import structs
 
 from jaxrc._core.errors import InputError
-from jaxrc._core.text import printable
-from jaxrc.tables._cells import is_number, parse
-from jaxrc.tables._columns import Roles, assign_roles, check_tail, show, spelled
+from jaxrc.tables._cells import parse, spell
+from jaxrc.tables._columns import Roles, assign_roles, check_tail
+from jaxrc.tables._labels import encode
+from jaxrc.tables._long import check_not_long, pivot
 from jaxrc.tables._missing import Census, matches
-from jaxrc.tables._raw import RawTable
-from jaxrc.tables._words import END, count, listing, quote, span
+from jaxrc.tables._raw import Block, LabelUse, RawTable, TableStream, row_spans
+from jaxrc.tables._words import count, listing, quote, summarise
 from jaxrc.tables.options import TableOptions
 
-
-@dataclass(frozen=True)
-class TableStream:
-    """A checked table. Each call of `chunks()` yields its rows afresh, as 2-D arrays.
-
-    The other fields are as in `Table`.
-    """
-
-    shape: tuple[int, int]
-    names: tuple[str, ...] | None
-    chunks: Callable[[], Iterator[np.ndarray]]
-    labels: np.ndarray | None
-    summary: str
+Index = Callable[[], np.ndarray] | None
+_FILLED = {"zero": " filled with 0", "mean": " filled with their column's mean"}
 
 
-@dataclass(frozen=True)
-class _Chunk:
-    """Some chosen rows: their numbers in the table, from 1, and every column."""
-
-    rows: np.ndarray | range
-    columns: list[np.ndarray]
-
-
-def summarise(shape: tuple[int, ...], notes: list[str]) -> str:
-    """What was read, in a line."""
-    size = f"Read {count(shape[0], 'row')} of {count(shape[1], 'column')}"
-    return printable("; ".join([size, *notes]) + ".")
-
-
-def row_spans(options: TableOptions, height: int) -> list[range]:
-    """The 0-based ranges that --rows asks for."""
-    spans = [span(text, "rows") for text in options.rows or ["1-"]]
-    if not height:
-        raise InputError("The table has no rows.")
-    if any(rows.start >= height or height < rows.stop < END for rows in spans):
-        raise InputError(f"--rows goes past the end of the table's {count(height, 'row')}.")
-    return spans
-
-
-def select(
-    raw: RawTable, options: TableOptions, dtype: np.dtype
-) -> tuple[TableStream, Callable[[], np.ndarray | None]]:
-    """Check the table in one pass, and say how to read its values and its row labels in others."""
-    sample = [spelled(column[:1000].copy()) for column in next(_chosen_rows(raw, options)).columns]
-    reader = _Reader(raw, assign_roles(raw, sample, options), options)
-    roles = reader.roles
-    census = Census(len(roles.data))
-    labels, complete = [], []
-    for chunk in _chosen_rows(raw, options):
-        if roles.index and not options.rows and chunk.rows[-1] == raw.height:
-            for j in roles.index:
-                check_tail(sample[j], chunk.columns[j], chunk.rows)
-        columns = reader.numbers(chunk, roles.data)
-        complete.append(census.add(columns, sums=options.missing == "mean"))
-        if np.isinf(census.largest).any():
-            raise InputError(
-                f"The value at {reader.first(chunk, columns, np.isinf)} is infinite. Correct it, "
-                "or pass --missing-codes=inf,-inf --missing drop-rows."
-            )
-        if not census.first_gap and not complete[-1].all():
-            census.first_gap = reader.first(chunk, columns, np.isnan)
-        if roles.label is not None:
-            labels.append(_Chunk(chunk.rows, [spelled(chunk.columns[roles.label])]))
-    census.check(options)
-
-    notes = [f"rows labelled by {raw.describe(j)}" for j in roles.index]
-    keep = np.concatenate(complete) | (options.missing != "drop-rows")
-    y = None
-    if roles.label is not None:
-        y, note = reader.labels(labels, roles.label)
-        keep &= ~np.isnan(y)
-        y = y[keep]
-        notes.append(note)
-    notes += raw.notes
-    if options.rows:
-        notes.append(f"only rows {','.join(options.rows)}")
-    if left_out := raw.width - len(roles.data) - len(roles.index) - (y is not None):
-        notes.append(f"left out {count(left_out, 'column')}")
-    present = census.rows - census.missing
-    needed = {"drop-columns": census.rows, "mean": 1}.get(options.missing, 0)
-    data = list(compress(roles.data, present >= needed))
-    shape = int(keep.sum()), len(data)
-    notes += _missing_notes(census, options, census.rows - shape[0], len(roles.data) - shape[1])
-    if 0 in shape:
-        raise InputError(
-            f"--missing {options.missing} leaves nothing. Choose another policy, or leave out the "
-            f"emptiest column with {reader.drop_flag(roles.data[present.argmin()])}."
-        )
-    fill = (census.total / np.maximum(present, 1))[present >= needed]
-    fills = options.missing in ("zero", "mean") and census.missing.any()
-
-    def chunks() -> Iterator[np.ndarray]:
-        start = 0
-        for chunk in _chosen_rows(raw, options):
-            values = _stack(reader.numbers(chunk, data), dtype)
-            kept, start = keep[start : start + len(values)], start + len(values)
-            if fills:
-                np.copyto(values, fill, where=np.isnan(values))
-            if kept.any():
-                yield values if kept.all() else values[kept]
-
-    def row_labels() -> np.ndarray | None:
-        if not roles.index:
-            return None
-        parts = [chunk.columns[roles.index[-1]] for chunk in _chosen_rows(raw, options)]
-        return parts[0] if len(parts) == 1 and keep.all() else np.concatenate(parts)[keep]
-
-    names = tuple(raw.names[j] for j in data) if raw.names else None
-    stream = TableStream(shape, names, chunks, y, summarise(shape, notes))
-    return stream, row_labels
-
-
-def _missing_notes(census: Census, options: TableOptions, rows: int, columns: int) -> list[str]:
-    """What became of the missing cells, for which `rows` and `columns` were dropped."""
-    notes = []
-    if cells := census.missing.sum():
-        filled = {"zero": " filled with 0", "mean": " filled with their column's mean"}
-        notes.append(count(cells, "missing cell") + filled.get(options.missing, ""))
-    if rows:
-        notes.append(f"dropped {rows:,} of {census.rows:,} rows as incomplete")
-    if columns:
-        notes.append(f"dropped {columns:,} of {len(census.missing):,} columns as incomplete")
-    return notes
-
-
-def _chosen_rows(raw: RawTable, options: TableOptions) -> Iterator[_Chunk]:
-    spans, start = row_spans(options, raw.height), 0
-    for columns in raw.chunks():
-        rows = range(start + 1, start + len(columns[0]) + 1)
-        chosen = np.zeros(len(rows), bool)
-        for each in spans:
-            chosen[max(each.start - start, 0) : max(each.stop - start, 0)] = True
-        start += len(rows)
-        if chosen.all():
-            yield _Chunk(rows, columns)
-        elif chosen.any():
-            yield _Chunk(
-                np.flatnonzero(chosen) + rows.start, [column[chosen] for column in columns]
-            )
-
-
-def _stack(columns: list[np.ndarray], dtype: np.dtype) -> np.ndarray:
-    """The columns as a row-major array, transposed in blocks that fit the cache."""
-    values = np.empty((len(columns[0]), len(columns)), dtype)
-    step = max(1000, (1 << 19) // len(columns))
-
-    def copy(start: int) -> None:
-        block = slice(start, start + step)
-        values[block] = np.array([column[block] for column in columns]).T
-
+def gather(
+    raw: RawTable, options: TableOptions, use: LabelUse, dtype: np.dtype
+) -> tuple[TableStream, np.ndarray, Index]:
+    """`select`, with the values in one row-major array."""
+    stream, index = select(raw, options, use)
+    values, start = np.empty(stream.shape, dtype), 0
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(copy, range(0, len(values), step)))
-    return values
+        for chunk in stream.chunks():
+            pool.submit(np.copyto, values[start : (start := start + len(chunk))], chunk)
+    return stream, values, index
 
 
-@dataclass(frozen=True)
+def select(raw: RawTable, options: TableOptions, use: LabelUse) -> tuple[TableStream, Index]:
+    """Check the table in one pass, and say how to read its values and its row labels in others."""
+    reader = _Reader(raw, options)
+    if options.by is None or (by := reader.roles.named) is None:
+        return reader.check(use)
+    if len(data := reader.roles.data) > 1:
+        raise InputError(
+            f"--by takes one column of values, not {listing([*map(raw.describe, data)])}. "
+            f"Choose one, as in {raw.flag('columns', data[-1])}."
+        )
+    roles = reader.roles._replace(named=None)
+    stream, _ = _Reader(raw, structs.replace(options, missing="keep"), roles).check(use)
+    names, *keys = (reader.spell(j) for j in (by, *roles.keys))
+    wide = pivot(np.concatenate([*stream.chunks()])[:, 0], names, keys, raw.describe(by))
+    notes = (f"{raw.describe(data[0])} for each name in {raw.describe(by)}", *reader.notes())
+    rest = TableOptions(missing=options.missing, keep_codes=True, rows=["1-"])
+    roles = Roles([0], None, list(range(1, wide.shape[1])))
+    return _Reader(replace(wide, notes=notes, labelled=False), rest, roles, quiet=True).check(use)
+
+
 class _Reader:
-    """Turns columns into numbers, and says where they fail to be."""
+    """Turns the chosen cells into numbers, and says where they fail to be."""
 
-    raw: RawTable
-    roles: Roles
-    options: TableOptions
+    def __init__(
+        self, raw: RawTable, options: TableOptions, roles: Roles | None = None, quiet: bool = False
+    ) -> None:
+        self.raw, self.options, self.quiet = raw, options, quiet
+        self.first = next(self.blocks())[1]
+        self.roles = roles or assign_roles(raw, self.first[:1000], options)
 
-    def drop_flag(self, j: int) -> str:
-        return self.raw.drop_flag(j, self.options.drop_columns)
+    def blocks(self) -> Iterator[tuple[np.ndarray, Block]]:
+        """The chosen rows, and their numbers in the table, from 1."""
+        spans, start = row_spans(self.options.rows, self.raw.shape[0]), 0
+        for block in self.raw.blocks():
+            chosen = np.zeros(len(block.numbers), bool)
+            for each in spans:
+                chosen[max(each.start - start, 0) : max(each.stop - start, 0)] = True
+            if (at := np.flatnonzero(chosen)).size:
+                yield at + start + 1, block if chosen.all() else block[at]
+            start += len(chosen)
 
-    def place(self, chunk: _Chunk, i: int, j: int) -> str:
-        labels = [quote(show(chunk.columns[k][i])) for k in self.roles.index[-1:]]
-        return f"row {chunk.rows[i]}{''.join(f' ({x})' for x in labels)}, {self.raw.describe(j)}"
+    def spell(self, j: int) -> pl.Series:
+        return spell((block for _, block in self.blocks()), j)
 
-    def first(self, chunk: _Chunk, columns: list[np.ndarray], test: np.ufunc) -> str:
-        """The place of the first data cell that passes the test."""
-        i, j = min((hit.argmax(), j) for j, hit in enumerate(map(test, columns)) if hit.any())
-        return self.place(chunk, i, self.roles.data[j])
-
-    def numbers(self, chunk: _Chunk, positions: list[int]) -> list[np.ndarray]:
-        """The columns as numbers, with NaN for the user's missing codes."""
-        columns = []
-        for j in positions:
-            column = spelled(chunk.columns[j])
-            if column.dtype == object:
-                words = [i for i, cell in enumerate(column) if isinstance(cell, str)]
-                if words:
-                    raise self.refuse_text(chunk, j, words)
-                column = column.astype(float)
-            columns.append(self.without_codes(column))
-        return columns
-
-    def without_codes(self, column: np.ndarray) -> np.ndarray:
+    def numbers(self, block: Block, columns: list[int]) -> np.ndarray:
+        """The columns, with NaN for the user's missing codes."""
+        run = columns == list(range(columns[0], columns[-1] + 1))
+        values = block.numbers[:, slice(columns[0], columns[-1] + 1) if run else columns]
         codes = self.options.missing_codes
-        return np.where(matches(column, np.array(codes)), np.nan, column) if codes else column
+        return np.where(matches(values, codes), np.nan, values) if codes else values
 
-    def refuse_text(self, chunk: _Chunk, j: int, words: list[int]) -> InputError:
-        i = next((i for i in words if isinstance(parse(show(chunk.columns[j][i])), str)), words[0])
-        cell, row = show(chunk.columns[j][i]), chunk.rows[i]
-        remedy = f"Leave the column out with {self.drop_flag(j)}"
-        if "," in cell and self.options.decimal == "auto" and is_number(parse(cell, ",")):
-            remedy = "Pass --decimal comma, or --decimal point if commas group the thousands"
-        elif 2 * len(words) > len(chunk.rows):
-            remedy += ", or name it with --label if it holds y"
-        elif not self.options.rows:
-            others = [f"1-{row - 1}"] * int(row > 1) + [f"{row + 1}-"] * int(row < self.raw.height)
-            remedy += f", or the row with --rows {','.join(others)}, or correct the cell"
-        return InputError(f"{quote(cell)} at {self.place(chunk, i, j)} is not a number. {remedy}.")
+    def place(self, rows: np.ndarray, block: Block, hits: np.ndarray, columns: list[int]) -> str:
+        """Where the first of the `hits` (rows, columns) is."""
+        i, j = divmod(int(hits.argmax()), len(columns))
+        labels = (f" ({quote(spell([block[i : i + 1]], k)[0])})" for k in self.roles.keys[-1:])
+        return f"row {rows[i]}{''.join(labels)}, {self.raw.describe(columns[j])}"
 
-    def labels(self, parts: list[_Chunk], j: int) -> tuple[np.ndarray, str]:
-        """y, with NaN where it is missing, and a note. Two classes in text become -1 and +1."""
-        y = np.concatenate([part.columns[0] for part in parts])
-        rows = np.concatenate([part.rows for part in parts])
-        where = self.raw.describe(j)
-        note = f"y from {where}"
-        if y.dtype == object:
-            cells = [parse(cell) if isinstance(cell, str) else cell for cell in y]
-            classes = sorted({cell for cell in cells if isinstance(cell, str)})
-            if classes and any(map(is_number, cells)):
-                i = next(i for i, cell in enumerate(cells) if isinstance(cell, str))
-                raise InputError(f"{quote(y[i])} at row {rows[i]}, {where} is not a number.")
-            if len(classes) not in (0, 2):
+    def notes(self) -> list[str]:
+        raw, (keys, named, data), rows = self.raw, self.roles, self.options.rows
+        left_out = raw.shape[1] - len(data) - len(keys) - (named is not None)
+        notes = [f"rows labelled by {raw.describe(j)}" for j in keys] + list(raw.notes)
+        notes += [f"only rows {','.join(rows)}"] if rows else []
+        return notes + [f"left out {count(left_out, 'column')}"] * (left_out > 0)
+
+    def check(self, use: LabelUse) -> tuple[TableStream, Index]:
+        raw, options, (keys, label, data) = self.raw, self.options, self.roles
+        census, gap, wordy, labels = Census(len(data)), "", None, []
+        for rows, block in self.blocks():
+            if label is not None:
+                own = {0: block.words[label]} if label in block.words else {}
+                labels.append(Block(self.numbers(block, [label]).astype(float), own))
+            if not wordy and (
+                texts := [j for j in data if j in block.words] if block.words else []
+            ):
+                wordy = self.refuse_text(rows, block, texts)
+            census.add(values := self.numbers(block, data), options.missing == "mean")
+            if np.isinf(census.largest).any():
                 raise InputError(
-                    f"Labels in text must be of two classes, but {where} holds "
-                    f"{listing([quote(name) for name in classes])}. Write them as numbers."
+                    f"The value at {self.place(rows, block, np.isinf(values), data)} is infinite. "
+                    "Correct it, or pass --missing-codes=inf,-inf --missing drop-rows."
                 )
-            signs: dict[object, float] = dict(zip(classes, (-1.0, 1.0), strict=False))
-            y = np.array([signs.get(cell, cell) for cell in cells])
-            note += "".join(f", {quote(name)} as {sign:+.0f}" for name, sign in signs.items())
-        y = self.without_codes(y.astype(float))
-        census = Census(1)
-        census.add([y], sums=False)
-        bad = np.isinf(y) if self.options.missing == "drop-rows" else ~np.isfinite(y)
-        if bad.any():
+            if not gap and census.missing.any():
+                gap = self.place(rows, block, np.isnan(values), data)
+        for j in keys if not options.rows else ():
+            check_tail(self.first, block[-10_000:], j, raw.shape[0])
+        if label is None and options.by is None and raw.labelled:
+            check_not_long(
+                raw,
+                [self.first, *[block] * int(rows[0] > len(self.first.numbers))],
+                self.roles,
+                options,
+            )
+        if wordy:
+            raise wordy
+        census.check_codes(options)
+        complete, cells = np.concatenate(census.complete), int(census.missing.sum())
+        if cells and options.missing in ("auto", "refuse"):
             raise InputError(
-                f"y is missing or infinite at row {rows[bad.argmax()]}, {where}. It is never "
+                f"The table has {count(cells, 'missing cell')}, the first at {gap}. Pass --missing "
+                f"drop-rows to keep the {complete.sum():,} of {len(complete):,} rows that are "
+                f"complete, --missing drop-columns to keep the {(census.missing == 0).sum():,} of "
+                f"{len(data):,} columns that are, or fill the cells with --missing zero or "
+                "--missing mean."
+            )
+
+        notes = list(raw.notes) if self.quiet else self.notes()
+        keep, y = complete | (options.missing != "drop-rows"), None
+        present = len(keep) - census.missing
+        wanted = present >= {"drop-columns": len(keep), "mean": 1}.get(options.missing, 0)
+        if label is not None:
+            y, words = self.labels(labels, label)
+            keep &= ~np.isnan(y)
+        if not (keep.any() and wanted.any()):
+            raise InputError(
+                f"--missing {options.missing} leaves nothing. Choose another policy, or leave out "
+                f"the emptiest column, {raw.describe(data[present.argmin()])}."
+            )
+        if y is not None and label is not None:
+            y, mapped = encode(y[keep], None if words is None else words.filter(keep), use)
+            notes.insert(len(keys), f"y from {raw.describe(label)}{mapped}")
+        notes += [count(cells, "missing cell") + _FILLED.get(options.missing, "")] * (cells > 0)
+        for what, kept in (("rows", keep), ("columns", wanted)):
+            notes += [f"dropped {(~kept).sum():,} of {len(kept):,} {what} as incomplete"] * (
+                not kept.all()
+            )
+        data, fill = list(compress(data, wanted)), (census.total / np.maximum(present, 1))[wanted]
+
+        def chunks() -> Iterator[np.ndarray]:
+            start = 0
+            for rows, block in self.blocks():
+                values, kept = self.numbers(block, data), keep[start : (start := start + len(rows))]
+                if cells and options.missing in _FILLED:
+                    values = np.where(np.isnan(values), fill.astype(values.dtype), values)
+                if kept.any():
+                    yield values if kept.all() else values[kept]
+
+        names, shape = raw.names and tuple(raw.names[j] for j in data), (int(keep.sum()), len(data))
+        index = (lambda: self.spell(keys[-1]).to_numpy()[keep]) if keys else None
+        return TableStream(shape, names or None, chunks, y, summarise(shape, notes)), index
+
+    def refuse_text(self, rows: np.ndarray, block: Block, columns: list[int]) -> InputError | None:
+        j = next((j for j in columns if block.words[j].count()), None)
+        if j is None:
+            return None
+        words, options = block.words[j], self.options
+        hits = words.is_not_null().to_numpy()
+        cell, row = words[int(hits.argmax())].strip(), int(rows[hits.argmax()])
+        remedy = (
+            f"Leave the column out with {self.raw.flag('drop-columns', j, options.drop_columns)}"
+        )
+        if "," in cell and options.decimal == "auto" and not parse(pl.Series([cell]), ",")[1][0]:
+            remedy = "Pass --decimal comma, or --decimal point if commas group the thousands"
+        elif 2 * hits.sum() > len(rows) and self.first.words.get(j) is not None:
+            remedy += ", or name it with --label if it holds y"
+        elif not options.rows:
+            others = [f"1-{row - 1}"] * (row > 1) + [f"{row + 1}-"] * (row < self.raw.shape[0])
+            remedy += f", or the row with --rows {','.join(others)}, or correct the cell"
+        return InputError(
+            f"{quote(cell)} at {self.place(rows, block, hits, [j])} is not a number. {remedy}."
+        )
+
+    def labels(self, parts: list[Block], j: int) -> tuple[np.ndarray, pl.Series | None]:
+        """y, with NaN where it is missing; and its text, if it is text."""
+        y, words = np.concatenate([part.numbers[:, 0] for part in parts]), None
+        if any(part.words and part.words[0].count() for part in parts):
+            if not np.isnan(y).all():
+                raise next(
+                    filter(
+                        None, (self.refuse_text(*x, [j]) for x in self.blocks() if j in x[1].words)
+                    )
+                )
+            words = spell(parts, 0)
+            y = np.where((words == "").to_numpy(), np.nan, 0)
+        if (bad := np.isinf(y) if self.options.missing == "drop-rows" else ~np.isfinite(y)).any():
+            row = np.concatenate([rows for rows, _ in self.blocks()])[bad.argmax()]
+            raise InputError(
+                f"y is missing or infinite at row {row}, {self.raw.describe(j)}. It is never "
                 "filled in: correct it, or pass --missing drop-rows if it is missing."
             )
-        census.check(self.options)
-        return y, note
+        (census := Census(1)).add(y[:, None])
+        census.check_codes(self.options)
+        return y, words

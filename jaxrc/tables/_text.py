@@ -1,223 +1,190 @@
-"""Delimited text, plain or gzipped."""
+"""Delimited text. Polars cuts every row into cells, whatever the size of the file."""
 
-import gzip
-import os
 import re
-from array import array
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import chain, compress, islice
-from typing import IO
+from itertools import islice
+from typing import IO, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from jaxrc._core.errors import InputError
-from jaxrc.tables import _duck, _limits
-from jaxrc.tables._cells import MISSING, is_number, parse
-from jaxrc.tables._dialect import Dialect, Row, find_dialect, split
-from jaxrc.tables._raw import RawTable
-from jaxrc.tables._words import END, count, quote, span
+from jaxrc.tables import _limits
+from jaxrc.tables._cells import as_block, parse
+from jaxrc.tables._layout import COMMENT, Layout, find_layout, split
+from jaxrc.tables._raw import Block, RawTable
+from jaxrc.tables._words import count, quote, span
 from jaxrc.tables.options import TableOptions
 
-BULK_BYTES = 4 << 20  # a smaller file is read before DuckDB has started
-_BULK_COLUMNS = 10_000  # DuckDB's time grows with the square of the columns
+PIECE = 1 << 22  # the characters that are parsed at once
+_THREADS = min(pl.thread_pool_size(), 8)
+_OTHER_FORMATS = {
+    r"\S+( qid:\d+)?([ \t]+\d+:[-+.\deE]+){2}|[-+]\d+ \d+:[-+.\deE]+$": "libsvm (svmlight) text. "
+    "Convert it with x, y = sklearn.datasets.load_svmlight_file(FILE) and numpy.save('xy.npy', "
+    "numpy.c_[y, x.toarray()]), and pass --label 1",
+    r"(?i)@relation\s": "ARFF. Unpack it if need be, and pass --input-format arff",
+    r'[\[\s]*\{\s*("|$)|\[\s*\[': "JSON. For JSON Lines pass --input-format jsonl. Convert other "
+    "JSON with pandas.read_json(FILE).to_csv('table.csv')",
+}
 
 
-def raw_text(path: str, zipped: bool, options: TableOptions) -> RawTable:
-    """The table in a text file."""
+class _Piece(NamedTuple):
+    """Rows and a count of blank lines, up to a line that is no row, and the refusal of that."""
+
+    block: Block
+    blank: int
+    refusal: InputError | None
+
+
+def raw_text(file: IO[str], stored: int, options: TableOptions) -> RawTable:
+    """The table in a text file that takes `stored` bytes."""
     wanted = span(options.lines or "1-", "lines")
     last_row = max(span(text, "rows").stop for text in options.rows or ["1-"])
+    head = _head(islice(iter(partial(_line, file), ""), wanted.start, wanted.stop))
+    for pattern, name in _OTHER_FORMATS.items():
+        if re.match(pattern, next((x[:1000] for x in head if x.strip() and x[0] not in "%#"), "")):
+            raise InputError(f"This is {name}.")
+    layout = find_layout(head, wanted.start, options)
+    body = "".join(head[layout.start - 1 - wanted.start :])
+    blocks, height, blank = [], 0, 0
+    pieces, pool = _pieces(body, file, layout, wanted.stop, stored), ThreadPoolExecutor(_THREADS)
     try:
-        "a".encode(options.encoding)
-    except LookupError as error:
-        raise InputError(f"--encoding {quote(options.encoding)} is no text encoding.") from error
-    size = _unpacked_size(path, wanted.stop) if zipped else os.path.getsize(path)
-    with (gzip.open if zipped else open)(path, "rt", encoding=options.encoding) as file:
-        lines = islice(_lines(file), wanted.start, wanted.stop)
-        head = _head(lines)
-        dialect = find_dialect(head, wanted.start, options)
-        body = head[dialect.start - 1 - wanted.start :]
-        columns, blank = None, 0
-        if size >= BULK_BYTES and len(dialect.numeric) <= _BULK_COLUMNS and wanted.stop == END:
-            columns = _read_in_bulk(path, zipped, dialect, body, options)
-        if columns is None:
-            rows = split(chain(body, lines), dialect.separator, dialect.start - 1)
-            columns, blank = _read_rows(rows, dialect, wanted.start + 1, last_row)
+        for block, skipped, refusal in pool.map(lambda x: _cut(*x, layout, wanted.start), pieces):
+            blocks += [block] if len(block.numbers) else []
+            height, blank = height + len(block.numbers), blank + skipped
+            if height >= last_row:
+                break
+            if refusal:
+                raise refusal
+    finally:
+        pool.shutdown(cancel_futures=True)
 
-    if dialect.names and not options.rows:
-        _check_repeated_names(dialect.names, columns)
-    notes = list(dialect.notes)
-    if options.lines:
-        notes.insert(0, f"lines {options.lines}")
-    if blank:
-        notes.append(f"skipped {count(blank, 'blank or comment line')}")
+    names, notes = layout.names or [""] * len(layout.numeric), layout.notes
+    if not options.rows:
+        _check_repeated_names(names, blocks)
+    notes += [f"lines {options.lines}"] if options.lines else []
+    notes += [f"skipped {count(blank, 'blank or comment line')}"] if blank else []
     # Margins and trailing separators leave columns with no name and nothing in them.
-    names = dialect.names or [""] * len(columns)
-    kept = [
-        bool(name) or not (_is_empty(column[:1]).all() and _is_empty(column).all())
-        for name, column in zip(names, columns, strict=True)
-    ]
-    if any(kept) and not all(kept):
-        notes.append(f"skipped {count(kept.count(False), 'empty column')}")
-        columns, names = list(compress(columns, kept)), list(compress(names, kept))
-    return RawTable(
-        len(columns),
-        len(columns[0]),
-        dialect.names and names,
-        lambda: iter([columns]),
-        tuple(notes),
-    )
+    empty = np.flatnonzero([not name for name in names])
+    for block in blocks:
+        empty = empty[np.isnan(block.numbers[:, empty]).all(0) & ~np.isin(empty, [*block.words])]
+    if 0 < empty.size < len(names):
+        notes.append(f"skipped {count(empty.size, 'empty column')}")
+        kept = np.delete(np.arange(len(names)), empty)
+        names, moved = [names[j] for j in kept], {j: i for i, j in enumerate(kept.tolist())}
+        blocks = [
+            Block(block.numbers[:, kept], {moved[j]: text for j, text in block.words.items()})
+            for block in blocks
+        ]
+    return RawTable((height, len(names)), layout.names and names, blocks.__iter__, tuple(notes))
 
 
-def _unpacked_size(path: str, last_line: int) -> int:
-    """The bytes of gzipped text, as far as about `last_line`. Refuses it if they are too many."""
-    size = lines = inside = 0
-    with gzip.open(path) as file:
-        while lines < last_line and (piece := file.read(1 << 20)):
-            codes = np.frombuffer(piece, np.uint8)
-            within = (codes - 45 < 13) | (codes - 65 < 58)  # a letter or part of a number
-            size += len(piece)
-            lines += max(int(np.count_nonzero(codes == end)) for end in b"\n\r")
-            inside += int(np.count_nonzero(within))
-            # Any other byte may end a cell, which is held twice. A line costs eight cells' time.
-            cost = max(size, 16 * (size - inside), 128 * lines)
-            _limits.check_unpacked(path, cost, "Unpack it with gunzip first.")
-    return size
-
-
-def _lines(file: IO[str]) -> Iterator[str]:
-    limit = _limits.LINE_CHARACTERS
-    for number, line in enumerate(iter(partial(file.readline, limit + 1), ""), 1):
-        if len(line) > limit:
-            raise InputError(
-                f"Line {number:,} is longer than the limit of {limit:,} characters. A text table "
-                f"has one row on each line. {_limits.USE_NPY}"
-            )
-        yield line
+def _line(file: IO[str]) -> str:
+    line = file.readline(_limits.LINE_CHARACTERS + 1)
+    _limits.check(len(line), _limits.LINE_CHARACTERS, "characters in a line")
+    return line
 
 
 def _head(lines: Iterator[str]) -> list[str]:
-    """The lines that the dialect is judged from: 200 short ones, 30 long ones or 5 huge ones."""
+    """The lines that the layout is judged from: 200 short ones, 30 long ones or 5 huge ones."""
     head, size, huge = [], 0, 0
-    for line in lines:
+    for line in islice(lines, 200):
         head.append(line)
         size, huge = size + len(line), huge + (len(line) > 1 << 16)
-        enough = len(head) == 200 or (len(head) == 30 and size >= 1 << 16)
-        if enough or (huge >= 5 and size > 1 << 21):
+        if (len(head) == 30 and size >= 1 << 16) or (huge >= 5 and size > 1 << 21):
             break
     return head
 
 
-def _read_in_bulk(
-    path: str, zipped: bool, dialect: Dialect, body: list[str], options: TableOptions
-) -> list[np.ndarray] | None:
-    """The columns by DuckDB, or None if some row needs reading, or explaining, cell by cell."""
-    if options.encoding not in ("utf-8", "utf-8-sig"):
-        return None
-    query = """FROM read_csv(?, columns = ?, delim = ?, skip = ?, decimal_separator = ?,
-        compression = ?, nullstr = ?, auto_detect = false, header = false, quote = '"',
-        escape = '"', hive_partitioning = false)"""
-    first, _ = _read_rows(split(body, dialect.separator, dialect.start - 1), dialect, 1, 1)
-    if any(isinstance(column[0], str) for column in compress(first, dialect.numeric)):
-        return None
-    types = {f"c{j}": _sql_type(column[0]) for j, column in enumerate(first)}
-    settings = [
-        dialect.separator,
-        dialect.start - 1,
-        dialect.mark or ".",
-        "gzip" if zipped else "none",
-    ]
-    # Padding would pass for empty cells between spaces.
-    missing = [word for word in MISSING if word or dialect.separator != " "]
-    try:
-        with _duck.connect(path) as (connection, pattern):
-            columns = _duck.fetch(connection.execute(query, [pattern, types, *settings, missing]))
-    except InputError:
-        return None
-    # Stray quotes in a title can make DuckDB start on another line, and it keeps rows like ",,,".
-    ours, theirs = ([c[:1] for c in side if c.dtype == float] for side in (first, columns))
-    blank = np.flatnonzero(_is_empty(columns[0]))
-    for column in columns[1:]:
-        blank = blank[_is_empty(column[blank])]
-    return columns if np.array_equal(ours, theirs, equal_nan=True) and not blank.size else None
-
-
-def _check_repeated_names(names: list[str], columns: list[np.ndarray]) -> None:
-    """Names that are numbers, as pandas makes them, pass for data where a table was appended."""
-    pairs = [(parse(n), c) for n, c in zip(names, columns, strict=True) if n and c.dtype == float]
-    if len(pairs) < 2 or not all(is_number(name) for name, _ in pairs):
-        return
-    rows = np.flatnonzero(pairs[0][1] == pairs[0][0])
-    for name, column in pairs[1:]:
-        rows = rows[column[rows] == name]
-    if rows.size and any(column[0] != np.rint(column[0]) for _, column in pairs):
-        raise InputError(
-            f"Row {rows[0] + 1} repeats the column names, so a second table may start there. Pass "
-            f"--rows 1-{rows[0]} for the rows above it, or --rows 1- if it is data."
-        )
-
-
-def _is_empty(column: np.ndarray) -> np.ndarray:
-    return column == "" if column.dtype == object else np.isnan(column)
-
-
-def _sql_type(cell: float | str) -> str:
-    """The type of a column that starts with this cell. Times are far cheaper than their text."""
-    if not isinstance(cell, str):
-        return "DOUBLE"
-    iso = re.fullmatch(r"\d{4}-\d\d-\d\d( [\d:]{8})?", cell)
-    return "VARCHAR" if not iso else "TIMESTAMP" if iso[1] else "DATE"
-
-
-def _read_rows(
-    rows: Iterable[Row], dialect: Dialect, first_line: int, limit: int
-) -> tuple[list[np.ndarray], int]:
-    """The columns of the first `limit` rows, and the number of blank lines among them."""
-    numeric, width = dialect.numeric, len(dialect.numeric)
-    numbers = array("d")
-    texts: dict[int, list[str]] = {j: [] for j in range(width) if not numeric[j]}
-    strays: dict[int, dict[int, str]] = defaultdict(dict)
-    places = list(compress(range(width), numeric))
-    height, end = 0, dialect.start - 1
-    for line, cells in rows:
-        if not cells:
-            continue
-        if len(cells) < width or any(map(str.strip, cells[width:])):
-            raise _stray_line(line, cells, width, first_line, end)
-        try:
-            if dialect.mark == ",":
-                raise ValueError  # float would take the point in 1.234 for the decimal mark
-            numbers.fromlist(list(map(float, compress(cells, numeric))))
-        except ValueError:
-            values = [parse(cells[j], dialect.mark) for j in places]
-            words = {j: v for j, v in zip(places, values, strict=True) if isinstance(v, str)}
-            if height and len(words) > 1 and not any(is_number(parse(v, ".")) for v in cells):
-                raise _stray_line(line, cells, width, first_line, end) from None
-            for j, word in words.items():
-                strays[j][height] = word
-            numbers.extend(np.nan if isinstance(value, str) else value for value in values)
-        for j, text in texts.items():
-            text.append(cells[j])
-        height, end = height + 1, line
-        if height == limit:
+def _pieces(
+    text: str, file: IO[str], layout: Layout, stop: int, stored: int
+) -> Iterator[tuple[bytes, int]]:
+    """The `text` and the file as far as line `stop`, in pieces that start on the given lines."""
+    width, line, cost = len(layout.numeric), layout.start, 0
+    while line <= stop:
+        text = "".join([text, file.read(PIECE * (1 + width // 2048)), _line(file)])
+        parts = [COMMENT.sub("", text) if "#" in text else text]
+        quotes = '"' in text and parts[0].count('"')
+        while quotes % 2 and parts[-1] and len(parts) < 1 << 16:  # finish the quoted cell
+            parts.append(COMMENT.sub("", _line(file)))
+            quotes += parts[-1].count('"')
+        if not (data := "".join(parts).encode()):
             break
-    columns = dict(zip(places, np.array(numbers).reshape(height, len(places)).T, strict=True))
-    columns |= {j: np.array(text, dtype=object) for j, text in texts.items()}
-    for j, words in strays.items():
-        columns[j] = columns[j].astype(object)
-        columns[j][list(words)] = list(words.values())
-    return [columns[j] for j in range(width)], end - dialect.start + 1 - height
+        data += b"\n" * (data[-1:] != b"\n")
+        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 10)[: stop - line + 1]
+        cost += max(len(data), _limits.CELL_BYTES * len(ends) * max(width, 8))
+        _limits.check_unpacked(cost, stored)
+        yield data[: ends[-1] + 1], line
+        line, text = line + len(ends), ""
 
 
-def _stray_line(line: int, cells: list[str], width: int, first_line: int, end: int) -> InputError:
-    """The refusal of a line that is no row of the table, which ended on line `end`."""
-    text = quote(", ".join(cell.strip() for cell in cells))
-    if len(cells) != width and any(is_number(parse(cell)) for cell in cells):
-        cause = f"has {count(len(cells), 'cell')}, where the rows above have {width:,}"
-    else:
-        cause = "starts a second table or a footer"
-    return InputError(
-        f"Line {line} ({text}) {cause}. Pass --lines {first_line}-{end} to read the table above "
-        f"it, or --lines {line}- for what follows."
+def _cells(data: bytes, line: int, separator: str, width: int) -> pl.DataFrame:
+    """The lines' cells and then a NUL, which shows where each ended: Polars pads in silence."""
+    edits = []
+    if separator == " ":
+        edits += [(r"[ \t]{2,}|\t", " "), (r"(?m)^ | $", "")]
+    elif b'"' in data:  # padding outside quotes
+        edits += [(rf'(?m)(^|[{separator}]) +"', '$1"'), (rf'(?m)" +([{separator}]|$)', '"$1')]
+    for pattern, new in edits:
+        data = pl.Series([data]).cast(str).str.replace_all(pattern, new).cast(pl.Binary).item()
+    ending, header = f"{separator}\0\n", separator.join(map(str, range(width + 3))) + "\n"
+    text = header.encode() + data.replace(b"\n", ending.encode())
+    try:
+        cells = pl.read_csv(
+            text, separator=separator, infer_schema=False, truncate_ragged_lines=True
+        )
+    except pl.exceptions.ComputeError as error:
+        line += next((i for i, each in enumerate(data.splitlines()) if each.count(b'"') % 2), 0)
+        raise InputError(
+            f"On or below line {line}, a quote does not enclose a whole cell. Take it out, or "
+            'write the cell as in "5"" disk".'
+        ) from error
+    broken = len(header) + len(data) + 2 * cells.height < len(text)  # cells hold line breaks
+    return cells.select(pl.all().str.replace_all(ending, "\n", literal=True)) if broken else cells
+
+
+def _cut(data: bytes, line: int, layout: Layout, above: int) -> _Piece:
+    width = len(layout.numeric)
+    cells = _cells(data, line, layout.separator, width)
+    (blank, stray), corner = np.zeros((2, cells.height), bool), cells["0"]
+    odd = cells[:, width].ne_missing("\0") | corner.str.contains(r"^\s*$").fill_null(True)
+    if (at := np.flatnonzero(odd.to_numpy())).size:
+        whole, rest = (pl.concat_str(cells.columns[j:], ignore_nulls=True) for j in (0, width))
+        tests = {"0": whole.str.contains(r"^[\s\x00]*$"), "1": ~rest.str.contains(r"^\s*\x00$")}
+        blank[at], stray[at] = cells[at].select(**tests).to_numpy().T
+        blank &= corner.ne_missing("").to_numpy() | (width > 1)
+        stray &= ~blank
+    rows = np.flatnonzero(~blank & ~np.logical_or.accumulate(stray))
+    block = as_block((cells[rows] if at.size else cells).get_columns()[:width], layout.mark)
+    # A row of words, where there were numbers, heads a second table.
+    if len(misfits := [text for j, text in block.words.items() if layout.numeric[j]]) > 1:
+        words = sum(x.str.contains(r"^\W*[^\W\d]").fill_null(False).to_numpy() for x in misfits)
+        stray[rows] = (words > 1) & np.isnan(block.numbers).all(1) & (line + rows > layout.start)
+    if not stray.any():
+        return _Piece(block, int(blank.sum()), None)
+    i = int(stray.argmax())
+    skipped = i + cells[:i].select(pl.all().str.count_matches("\n").sum()).sum_horizontal().item()
+    _, found = next(split(data.decode().split("\n")[skipped : skipped + 100], layout.separator))
+    line, cause = line + skipped, "starts a second table or a footer"
+    if len(found) != width and not np.isnan(parse(pl.Series(found))[0]).all():
+        cause = f"has {count(len(found), 'cell')}, where the rows above have {width:,}"
+    refusal = InputError(
+        f"Line {line} ({quote(', '.join(found))}) {cause}. Pass --lines {above + 1}-{line - 1} to "
+        f"read the table above it, or --lines {line}- for what follows."
     )
+    return _Piece(block[: np.count_nonzero(rows < i)], int(blank[:i].sum()), refusal)
+
+
+def _check_repeated_names(names: list[str], blocks: list[Block]) -> None:
+    """Names that are numbers, as pandas makes them, pass for data where a table was appended."""
+    values, text = parse(pl.Series(names))
+    named = np.flatnonzero(~np.isnan(values))
+    if named.size > max(1, text.sum()) and blocks and (blocks[0].numbers[0, named] % 1).any():
+        same = np.concatenate([(each.numbers[:, named] == values[named]).all(1) for each in blocks])
+        if same.any():
+            raise InputError(
+                f"Row {same.argmax() + 1} repeats the column names, so a second table may start "
+                f"there. Pass --rows 1-{same.argmax()} for those above, or --rows 1- if it is data."
+            )

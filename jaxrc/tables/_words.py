@@ -6,6 +6,7 @@ import shlex
 import sys
 
 from jaxrc._core.errors import InputError
+from jaxrc._core.text import printable
 
 END = sys.maxsize
 
@@ -26,10 +27,24 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def summarise(shape: tuple[int, ...], notes: list[str]) -> str:
+    """What was read, in a line."""
+    size = f"Read {count(shape[0], 'row')} of {count(shape[1], 'column')}"
+    return printable("; ".join([size, *notes]) + ".")
+
+
 def flag(name: str, *values: str) -> str:
     """A flag and its values, as they can be pasted into a shell."""
     value = ",".join(values)
     return f"--{name}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
+
+
+def choose(name: str, wanted: str | None, choices: list[str]) -> str:
+    """The part of a file that the flag `name` asks for, or else its only part."""
+    if wanted in choices or (wanted is None and len(choices) == 1):
+        return choices[0] if wanted is None else wanted
+    flags = listing([flag(name, each) for each in choices]) or "it is empty"
+    raise InputError(f"Choose one of the file's {name}s: {flags}.")
 
 
 def whole(text: str) -> int:

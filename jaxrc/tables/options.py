@@ -11,9 +11,17 @@ def doc(text: str) -> Meta:
 
 
 class TableOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """How to read a table. Lines, rows and columns count from 1, and ranges include both ends."""
+    """How to read a table. Lines, rows and columns count from 1, and ranges include both ends.
+
+    Example:
+        >>> jaxrc.tables.TableOptions(by="fund", columns=["return"], rows=["1-600"]).missing
+        'auto'
+    """
 
     label: Annotated[str | None, doc("The column that holds y, by name or number.")] = None
+    by: Annotated[
+        str | None, doc("In a long table, the column that names each row's strategy or model.")
+    ] = None
     columns: Annotated[
         list[str] | None, doc("Read only these columns: names, numbers or ranges such as 2-5.")
     ] = None
@@ -24,7 +32,7 @@ class TableOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         list[str] | None, doc("Read only these rows, counted from below the header: 1-100,201-.")
     ] = None
     lines: Annotated[
-        str | None, doc("The lines of a text file that hold the table and its header: 4-1140.")
+        str | None, doc("The lines of a text file or sheet that hold the table and header: 4-1140.")
     ] = None
     header: Annotated[
         Literal["auto", "yes", "no"], doc("Whether a text table starts with a row of column names.")
@@ -34,9 +42,9 @@ class TableOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         doc("Whether the leading column labels the rows or is data."),
     ] = "auto"
     missing: Annotated[
-        Literal["refuse", "drop-rows", "drop-columns", "zero", "mean"],
-        doc("What to do about missing values. zero and mean fill them in."),
-    ] = "refuse"
+        Literal["auto", "refuse", "keep", "drop-rows", "drop-columns", "zero", "mean"],
+        doc("What to do about missing values. auto keeps them in a haircut, and else refuses."),
+    ] = "auto"
     missing_codes: Annotated[
         list[float] | None,
         doc("Numbers that stand for a missing value: --missing-codes=-99.99,-999."),
@@ -45,6 +53,7 @@ class TableOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         bool, doc("Take values that look like such codes, as -999 does, for data.")
     ] = False
     array: Annotated[str | None, doc("The array to read from an NPZ file.")] = None
+    sheet: Annotated[str | None, doc("The sheet to read from a workbook.")] = None
     separator: Annotated[
         Literal["auto", "comma", "semicolon", "tab", "pipe", "space"],
         doc("What separates the cells of a text file."),
@@ -56,6 +65,6 @@ class TableOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         "utf-8-sig"
     )
     input_format: Annotated[
-        Literal["auto", "text", "gzip", "parquet", "npy", "npz"],
+        Literal["auto", "text", "gzip", "excel", "parquet", "jsonl", "arff", "npy", "npz"],
         doc("The kind of file. auto goes by the extension, and otherwise means text."),
     ] = "auto"

@@ -6,9 +6,9 @@ import sys
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -16,17 +16,15 @@ import numpy as np
 from jaxrc._core.errors import InputError
 from jaxrc._core.text import printable
 from jaxrc.tables import _limits
-from jaxrc.tables._binary import load_array, raw_parquet
-from jaxrc.tables._columns import show
-from jaxrc.tables._raw import RawTable
-from jaxrc.tables._select import TableStream, row_spans, select, summarise
-from jaxrc.tables._text import raw_text
-from jaxrc.tables._words import END
+from jaxrc.tables._raw import Block, LabelUse, RawTable, TableStream, row_spans
+from jaxrc.tables._words import choose, quote, summarise
 from jaxrc.tables.options import TableOptions
 
-_FORMATS = {".gz": "gzip", ".parquet": "parquet", ".pq": "parquet", ".npy": "npy", ".npz": "npz"}
+_FORMATS = {".gz": "gzip", ".pq": "parquet", ".ndjson": "jsonl"}
+_FORMATS |= {f".{kind}": kind for kind in ("parquet", "npy", "npz", "jsonl", "arff")}
+_FORMATS |= dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "excel")
+_ONLY_FOR = {"array": ["npz"], "sheet": ["excel"], "lines": ["text", "gzip", "excel"]}
 _FAILURES = OSError, ValueError, EOFError, MemoryError, csv.Error, zlib.error, zipfile.BadZipFile
-_FLOAT64 = np.dtype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -35,83 +33,104 @@ class Table:
 
     `values` has shape (n, d). It is float64, except that NPY and NPZ arrays keep their dtype.
     `labels` is y, as (n,) float64. `summary` is safe to print.
+
+    Example:
+        >>> np.save("t.npy", np.eye(3))
+        >>> jaxrc.tables.read_table("t.npy", jaxrc.tables.TableOptions()).values.shape
+        (3, 3)
     """
 
     values: np.ndarray
     names: tuple[str, ...] | None
     labels: np.ndarray | None
     summary: str
-    _index: np.ndarray | None = None
+    _index: Callable[[], np.ndarray] | None = None
 
     @cached_property
     def row_labels(self) -> np.ndarray | None:
         """What labelled the rows, as (n,) text. Made on demand, since it is slow for millions."""
-        return None if self._index is None else np.frompyfunc(show, 1, 1)(self._index)
+        return self._index() if self._index else None
 
 
 def table_format(path: str, options: TableOptions) -> str:
-    """How the file will be read: as "text", "gzip", "parquet", "npy" or "npz"."""
-    if options.input_format != "auto":
-        return options.input_format
-    return _FORMATS.get(os.path.splitext(path)[1].lower(), "text")
+    """How the file will be read: one of the values of `input_format`."""
+    found = _FORMATS.get(os.path.splitext(path)[1].lower(), "text")
+    return found if options.input_format == "auto" else options.input_format
 
 
-def read_table(path: str, options: TableOptions) -> Table:
+def read_table(path: str, options: TableOptions, y: LabelUse = "any") -> Table:
     """The table in the file `path`, or on standard input if that is "-".
 
     Whatever could be read in two ways raises InputError, which names the flags that settle it.
-    An NPY file stays mapped, unread and unchecked unless an option needs its values.
+    `y` says what the labels are for: "classes" become 0, 1, 2, ..., and two "signs" −1 and +1.
+
+    Example:
+        >>> np.savetxt("t.csv", [[1.5, 20], [-2.5, 10]], "%g", ",", header="a,y")
+        >>> jaxrc.tables.read_table("t.csv", jaxrc.tables.TableOptions(label="y"), "signs").summary
+        "Read 2 rows of 1 column; y from column 2 ('y'), 10 as -1, 20 as +1."
     """
-    kind = table_format(path, options)
-    with _refusals(path), _regular_file(path) as file:
-        if options.array is not None and kind != "npz":
-            raise InputError("--array is for NPZ files.")
-        if options.lines is not None and kind not in ("text", "gzip"):
-            raise InputError("--lines is for text files. Use --rows.")
+    kind, dtype = table_format(path, options), np.dtype(float)
+    with _refusals(path, options), _regular_file(path) as file:
         if kind in ("npy", "npz"):
-            return _from_array(*load_array(file, kind == "npz", options.array), options)
-        if kind == "parquet":
-            whole = raw_parquet(file, END)
-            columns = list(whole.chunks())
-            raw = replace(whole, chunks=lambda: iter(columns))
+            values, notes = _array(file, kind == "npz", options.array)
+            rows, *more = row_spans(options.rows, len(values))
+            asked = options.columns, options.drop_columns, options.label, options.by, more
+            alters = options.missing not in ("auto", "refuse", "keep") or options.missing_codes
+            if not (any(asked) or alters or options.first_column == "labels"):
+                values = values[rows.start : rows.stop]  # still mapped, and unread
+                notes += [f"dtype {values.dtype}", *(f"only rows {x}" for x in options.rows or ())]
+                return Table(values, None, None, summarise(values.shape, notes))
+            _limits.check(values.shape[1], _limits.COLUMNS, "columns")
+            if values.dtype.kind == "f" or not (options.missing_codes or options.by):
+                dtype = values.dtype
+            blocks = [Block(np.asarray(values, dtype))].__iter__
+            raw = RawTable((len(values), values.shape[1]), None, blocks, (*notes,), labelled=False)
         else:
-            raw = raw_text(file, kind == "gzip", options)
-        return _gather(raw, options, _FLOAT64)
+            from jaxrc.tables._formats import load  # Polars is slow to import
+
+            raw = load(file, kind, options)
+        from jaxrc.tables._select import gather
+
+        stream, values, index = gather(raw, options, y, dtype)
+        return Table(values, stream.names, stream.labels, stream.summary, index)
 
 
-def stream_table(path: str, options: TableOptions, chunk_cells: int = 1 << 24) -> TableStream:
-    """A Parquet file of any size, to be read in float64 chunks of at most `chunk_cells` cells.
+def stream_table(
+    path: str, options: TableOptions, chunk_cells: int = 1 << 24, y: LabelUse = "any"
+) -> TableStream:
+    """A Parquet file of any size, checked in one pass, to be read `chunk_cells` cells at a time.
 
-    The checks of `read_table` take one pass over the file, here. Only y and one byte a row stay in
-    memory.
+    Example:
+        >>> import polars
+        >>> polars.DataFrame({"a": [0.5, 1.5, 0.25]}).write_parquet("t.parquet")
+        >>> jaxrc.tables.stream_table("t.parquet", jaxrc.tables.TableOptions()).shape
+        (3, 1)
     """
-    with _refusals(path):
+    from jaxrc.tables._formats import load
+    from jaxrc.tables._select import select
+
+    with _refusals(path, options):
         if table_format(path, options) != "parquet" or not os.path.isfile(path):
             raise InputError("Streaming needs a Parquet file on disk.")
-        raw = raw_parquet(os.path.abspath(path), chunk_cells)
-        return select(raw, options, _FLOAT64)[0]
+        return select(load(path, "parquet", options, chunk_cells), options, y)[0]
 
 
-def _gather(raw: RawTable, options: TableOptions, dtype: np.dtype) -> Table:
-    stream, index = select(raw, options, dtype)
-    (values,) = stream.chunks()
-    return Table(values, stream.names, stream.labels, stream.summary, index())
-
-
-def _from_array(values: np.ndarray, notes: tuple[str, ...], options: TableOptions) -> Table:
-    rows, *more = row_spans(options, len(values))
-    chooses = options.columns or options.drop_columns or options.label is not None or more
-    alters = options.missing != "refuse" or options.missing_codes
-    if not (chooses or alters or options.first_column == "labels"):
-        values = values[rows.start : rows.stop]
-        only = [f"only rows {options.rows[0]}"] if options.rows else []
-        summary = summarise(values.shape, [*notes, f"dtype {values.dtype}", *only])
-        return Table(values, None, None, summary)
-    _limits.check_width(values.shape[1], _limits.COLUMNS)
-    columns = list(np.asarray(values).T)
-    raw = RawTable(len(columns), len(values), None, lambda: iter([columns]), notes, labelled=False)
-    needs_nan = options.missing_codes and values.dtype.kind != "f"
-    return _gather(raw, options, _FLOAT64 if needs_nan else values.dtype)
+def _array(path: str, zipped: bool, name: str | None) -> tuple[np.ndarray, list[str]]:
+    """The 2-D array of an NPY file, mapped and unread, or of an NPZ file, and notes about it."""
+    if zipped:
+        with zipfile.ZipFile(path) as file:
+            members = {each.filename.removesuffix(".npy"): each for each in file.infolist()}
+            name = choose("array", name, list(members))
+            _limits.check_unpacked(2 * members[name].file_size, os.path.getsize(path))
+            values = np.lib.format.read_array(file.open(members[name]), allow_pickle=False)
+    else:
+        values = np.lib.format.open_memmap(path, mode="r")
+    if values.dtype.kind not in "biuf" or values.ndim not in (1, 2) or not values.size:
+        raise InputError(
+            "A table is an array of real numbers with one or two axes and at least one value. "
+            f"This one has shape {values.shape} and dtype {values.dtype}."
+        )
+    return (values[:, None] if values.ndim == 1 else values), [f"array {quote(name)}"] * zipped
 
 
 @contextmanager
@@ -123,35 +142,38 @@ def _regular_file(path: str) -> Iterator[str]:
     if path == "-" and sys.stdin is None:
         raise InputError("It is closed.")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        copy = os.path.join(folder, "table")
-        with (
-            nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as pipe,
-            open(copy, "wb") as file,
-        ):
+        source = nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb")  # noqa: SIM115
+        with source as pipe, open(copy := os.path.join(folder, "table"), "wb") as file:
             limit = _limits.PIPE_BYTES
             if pipe.seekable():  # a file behind `<` is as good as a named one
-                start = pipe.tell()
-                limit = max(limit, pipe.seek(0, os.SEEK_END))
+                start, limit = pipe.tell(), max(limit, pipe.seek(0, os.SEEK_END))
                 pipe.seek(start)
             while piece := pipe.read(1 << 20):
-                file.write(piece)
-                if file.tell() > limit:
+                if file.write(piece) and file.tell() > limit:
                     raise InputError(f"A pipe is limited to {limit:,} bytes. Save it as a file.")
         yield copy
 
 
 @contextmanager
-def _refusals(path: str) -> Iterator[None]:
-    """Turn whatever a bad file raises into a printable InputError that names the file."""
+def _refusals(path: str, options: TableOptions) -> Iterator[None]:
+    """Refuse unfit options, and turn what a bad file raises into an InputError that names it."""
     try:
+        for name, kinds in _ONLY_FOR.items():
+            if getattr(options, name) is not None and table_format(path, options) not in kinds:
+                raise InputError(f"--{name} is only for these formats: {', '.join(kinds)}.")
+        try:
+            "a".encode(options.encoding)
+        except LookupError as error:
+            raise InputError(
+                f"--encoding {quote(options.encoding)} is no text encoding."
+            ) from error
         yield
     except _FAILURES as error:
         cause = getattr(error, "strerror", None) or str(error) or "It does not fit in memory."
         if isinstance(error, UnicodeError):
             cause = (
                 "This is not text in the expected encoding. Name its encoding, as in --encoding "
-                "cp1252 or --encoding utf-16, or its format with --input-format. Save a "
-                "spreadsheet as CSV first."
+                "cp1252 or --encoding utf-16, or its format with --input-format."
             )
         name = "standard input" if path == "-" else path
         raise InputError(printable(f"{name}: {cause}")) from error

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import polars as pl
 import pytest
 
 import jaxrc
@@ -76,7 +77,7 @@ def test_standard_input_and_streamed_parquet(cli, monkeypatch, folder):
     expected = cli("estimate x.npy --json")["value"]
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO((folder / "x.csv").read_bytes())))
     assert cli("estimate - --json")["value"] == pytest.approx(expected)
-    pytest.importorskip("polars").DataFrame(X).write_parquet("x.parquet")
+    pl.DataFrame(X).write_parquet("x.parquet")
     monkeypatch.setattr(inputs, "_STREAM_BYTES", 0)
     assert cli("estimate x.parquet --json")["value"] == pytest.approx(expected, rel=1e-5)
 
@@ -114,6 +115,41 @@ def test_certify_and_haircut_give_the_librarys_results(cli):
     found = cli("haircut x.csv --periods-per-year 12 --json")
     assert found["ras_haircut"] == pytest.approx(jaxrc.haircut(X, 12, key=0).ras_haircut)
     assert [row["strategy"] for row in found["strategies"]] == NAMES
+
+
+def test_a_filled_cell_is_no_evidence(cli, capsys, monkeypatch):
+    returns, errors = X / 100, (X > 1).astype(float)
+    returns[:-6, 0], returns[-6:, 0] = np.nan, [0.04, 0.03, 0.05, -0.02, 0.03, 0.01]
+    returns[:30, 1] = errors[:60, 0] = np.nan
+    np.savetxt("r.csv", returns, delimiter=",")
+    expected = jaxrc.haircut(returns[:, :5], 12, key=0, benchmark=returns[:, 5])
+    haircut, certify = "haircut r.csv --periods-per-year 12", "certify e.parquet --range 0 1"
+    for flag in ("", "--missing mean", "--missing zero"):
+        rows = cli(f"{haircut} --benchmark 6 {flag} --json")["strategies"]
+        assert [row["live_periods"] for row in rows] == [6, 70, 100, 100, 100]
+        assert [row["p_values"] for row in rows] == pytest.approx(expected.p_values)
+    assert "'column 1' (6)" in cli(haircut)
+    worst = jaxrc.certify_models(np.nan_to_num(errors, nan=1), key=0, loss_range=(0, 1))
+    pl.DataFrame(errors).write_parquet("e.parquet")
+    for size in (inputs._STREAM_BYTES, 0):
+        monkeypatch.setattr(inputs, "_STREAM_BYTES", size)
+        found = cli(f"{certify} --missing zero --json")
+        assert [row["risk_bound"] for row in found["models"]] == pytest.approx(worst.risk_bounds)
+    of_a_class = f"{certify} --missing mean --label 6 --class linear --loss ramp"
+    for line in (f"{haircut} --missing refuse", of_a_class):
+        assert main(line.split()) == 2
+        assert "--missing drop-rows" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("loss", ["hinge", "softmax_cross_entropy"])
+def test_class_labels_are_only_names(cli, loss):
+    line = f"--label y --class linear --loss {loss} --seed 4 --json"
+    expected = cli(f"estimate xy.csv {line}")["value"]
+    for names in ([10, 30], ["no", "yes"]):
+        pl.DataFrame(X).with_columns(y=np.take(names, Y)).write_csv("named.csv")
+        found = cli(f"estimate named.csv {line}")
+        assert found["value"] == pytest.approx(expected)
+        assert f"{names[0]!r} as {-1 if loss == 'hinge' else 0}" in found["read"]
 
 
 @pytest.mark.parametrize(

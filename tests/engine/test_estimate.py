@@ -224,7 +224,7 @@ assert "jax" not in sys.modules
 import jax
 before = dict(jax.config.values)
 jaxrc.estimate(jaxrc.Linear(), [[1.0], [1.0]], key=0)
-assert not {"duckdb", "rich", "matplotlib", "optax", "msgspec"} & set(sys.modules)
+assert not {"polars", "rich", "matplotlib", "optax", "msgspec"} & set(sys.modules)
 assert before.items() <= dict(jax.config.values).items()
 """
     subprocess.run([sys.executable, "-c", script], check=True)

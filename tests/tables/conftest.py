@@ -4,7 +4,7 @@ import shlex
 import msgspec
 import pytest
 
-from jaxrc.tables import TableOptions, _text, read_table
+from jaxrc.tables import TableOptions, read_table
 
 
 def _options(flags):
@@ -27,16 +27,14 @@ def options():
     return _options
 
 
-@pytest.fixture(params=["rows", "bulk"])
-def read(request, tmp_path, monkeypatch):
-    """Read some text with some flags, by the route for small files and by that for large ones."""
-    if request.param == "bulk":
-        monkeypatch.setattr(_text, "BULK_BYTES", 0)
+@pytest.fixture
+def read(tmp_path):
+    """Read some text with some flags."""
 
-    def read(text, flags="", name="table.csv"):
+    def read(text, flags="", name="table.csv", y="any"):
         path = tmp_path / name
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_table(str(path), _options(flags))
+        return read_table(str(path), _options(flags), y)
 
     return read
 

@@ -1,7 +1,9 @@
-"""NPY, NPZ and Parquet files, and file names."""
+"""Files other than delimited text, and file names."""
 
-import duckdb
+import datetime
+
 import numpy as np
+import openpyxl
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -65,11 +67,10 @@ def test_parquet_names_stay_text(tmp_path, options):
 
 def test_parquet_types_and_pandas_index(tmp_path, options):
     path = str(tmp_path / "x.parquet")
-    duckdb.execute(
-        """COPY (SELECT DATE '2020-01-01' + i::INT d, 1.5::DECIMAL(4, 2) a, i = 0 b, '2.5' c, i k
-        FROM range(2) t(i)) TO ? (KV_METADATA {pandas: '{"index_columns": ["k"]}'})""",
-        [path],
-    )
+    days = [datetime.date(2020, 1, 1), datetime.date(2020, 1, 2)]
+    frame = pl.DataFrame({"d": days, "a": 1.5, "b": [True, False], "c": "2.5", "k": [0, 1]})
+    frame = frame.cast({"a": pl.Decimal(4, 2)})
+    frame.write_parquet(path, metadata={"pandas": '{"index_columns": ["k"]}'})
     table = read_table(path, options(""))
     assert_array_equal(table.values, [[1.5, 1, 2.5], [1.5, 0, 2.5]])
     assert list(table.row_labels) == ["2020-01-01", "2020-01-02"]
@@ -108,3 +109,42 @@ def test_a_path_is_one_file(tmp_path, options, name):
 def test_absent_file(tmp_path, options):
     with pytest.raises(InputError, match="No such file"):
         read_table(str(tmp_path / "*.parquet"), options(""))
+
+
+def test_a_sheet_is_read_like_text(tmp_path, options):
+    path, book = str(tmp_path / "x.XLSX"), openpyxl.Workbook()
+    rows = [[datetime.date(2020, 1, 1 + i), *row] for i, row in enumerate(X[:4].tolist())]
+    rows[1][2] = "#N/A"
+    for row in ([], ["Returns"], [], ["date", 10, 'a, "b"', "c\nd"], *rows):
+        book.active.append([None, *row])
+    book.create_sheet("empty"), book.create_sheet("hidden").append([1])
+    book["hidden"].sheet_state = "hidden"
+    book.save(path)
+    table = read_table(path, options("--missing drop-rows"))
+    assert_allclose(table.values, X[[0, 2, 3]], rtol=1e-15)
+    assert (table.names, table.row_labels[0]) == (("10", 'a, "b"', "c d"), "2020-01-01")
+    assert len(read_table(path, options("--lines 4-5")).values) == 1
+    sheet = book.create_sheet("my errors")
+    sheet.append([0.5, 1]), sheet.append([0.25, "#DIV/0!"])
+    book.save(path)
+    with pytest.raises(InputError, match="--sheet Sheet, --sheet 'my errors'"):
+        read_table(path, options(""))
+    with pytest.raises(InputError, match="'#DIV/0!' at row 2"):
+        read_table(path, options("--sheet 'my errors' --missing keep"))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("x.jsonl", '\ufeff{"a": 1, "y": "no"}\n{"y": "yes", "a": 0.5, "b": true}\n'),
+        (
+            "x.arff",
+            "% Toy\n@relation t\n@attribute a numeric\n@attribute y {no,yes}\n"
+            "@attribute b numeric\n@data\n1,no,?\n0.5,yes,1\n",
+        ),
+    ],
+)
+def test_json_lines_and_arff(read, name, text):
+    table = read(text, "--label y --missing keep", name)
+    assert_array_equal(table.values, [[1, np.nan], [0.5, 1]])
+    assert (table.names, table.labels.tolist()) == (("a", "b"), [-1, 1])

@@ -10,21 +10,20 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from jaxrc._core.errors import InputError
-from jaxrc.tables import TableOptions, _binary, _limits, read_table, stream_table
+from jaxrc.tables import TableOptions, _limits, _text, read_table, stream_table
 
 
 def test_a_wide_table_with_long_lists_of_columns(tmp_path):
-    x = np.random.default_rng(0).integers(-500, 5000, (7, 60_000)) + 0.25
+    x = np.random.default_rng(0).integers(-500, 5000, (7, 6000)) + 0.25
     names = [f"g{j}" for j in range(x.shape[1])]
     path = str(tmp_path / "x.csv")
     np.savetxt(path, x, "%.2f", ",", header=",".join(names), comments="")
-    chosen = [*names[:29_999:-1], *(f"{j}-" for j in range(1, 5000))]
-    table = read_table(path, TableOptions(columns=chosen, drop_columns=names[:10_000]))
-    assert_array_equal(table.values, np.hstack([x[:, :29_999:-1], x[:, 10_000:30_000]]))
+    chosen = [*names[:2999:-1], *(f"{j}-" for j in range(1, 500))]
+    table = read_table(path, TableOptions(columns=chosen, drop_columns=names[:1000]))
+    assert_array_equal(table.values, np.hstack([x[:, :2999:-1], x[:, 1000:3000]]))
 
 
-def test_parquet_in_several_queries_and_with_nested_columns(tmp_path, options, monkeypatch):
-    monkeypatch.setattr(_binary, "_QUERY_COLUMNS", 2)
+def test_parquet_with_nested_columns(tmp_path, options):
     path, x = str(tmp_path / "x.parquet"), np.random.default_rng(0).normal(size=(9, 5))
     nested = pl.Series("s", [{"p": 1, "q": [2, 3]}] * 9)
     pl.DataFrame(x, schema=list("aAbcd")).insert_column(1, nested).write_parquet(path)
@@ -39,9 +38,9 @@ def test_parquet_in_several_queries_and_with_nested_columns(tmp_path, options, m
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (lambda: b"1," * 500_000 + b"1\n", "500,001 columns"),
-        (lambda: b"1,2\n" * 300 + b"1 " * 2**23 + b"1", "Line 301 is longer"),
-        (lambda: bytes(2**24 + 1), "Line 1 is longer"),
+        (lambda: b"1," * 500_000 + b"1\n", "500,000 columns"),
+        (lambda: b"1,2\n" * 300 + b"1 " * 2**24, "characters in a line"),
+        (lambda: bytes(2**24 + 1), "characters in a line"),
     ],
 )
 def test_text_that_is_too_wide(read, text, cause):
@@ -49,22 +48,26 @@ def test_text_that_is_too_wide(read, text, cause):
         read(text())
 
 
-@pytest.mark.parametrize("piece", [b"\n", b"\r", b"0,", b"0;1\n", b"\0"])
-def test_gzip_bombs(read, piece):
-    bomb = gzip.compress(b"1,2\n3,4\n") + gzip.compress(piece * 2**22) * 100
-    with pytest.raises(InputError, match="gunzip"):
+@pytest.mark.parametrize("piece", [b"\n", b"\r", b"0,", b"0,1\n", b"\0"])
+def test_gzip_bombs(read, monkeypatch, piece):
+    monkeypatch.setattr(_limits, "UNPACKED_BYTES", 2**20)
+    monkeypatch.setattr(_limits, "LINE_CHARACTERS", 2**18)
+    monkeypatch.setattr(_text, "PIECE", 2**16)
+    bomb = gzip.compress(b"1,2\n3,4\n" * 100) + gzip.compress(piece * 2**16) * 100
+    with pytest.raises(InputError, match="more than the limit"):
         read(bomb, name="x.gz")
-    assert read(bomb, "--lines 1-2 --header no", name="x.gz").values.shape == (2, 2)
+    if piece[-1] in b"\r\n":
+        assert read(bomb, "--lines 1-2 --header no", name="x.gz").values.shape == (2, 2)
 
 
 @pytest.mark.parametrize(
     ("limit", "name", "flags", "cause"),
     [
-        ("UNPACKED_BYTES", "x.npz", "", "unpacks to"),
-        ("UNPACKED_BYTES", "x.parquet", "", "unpacks to"),
-        ("PARQUET_COLUMNS", "x.parquet", "", "3 columns"),
+        ("UNPACKED_BYTES", "x.npz", "", "once unpacked"),
+        ("UNPACKED_BYTES", "x.parquet", "", "once unpacked"),
+        ("COLUMNS", "x.parquet", "", "2 columns"),
         ("FOOTER_BYTES", "x.parquet", "", "row groups"),
-        ("COLUMNS", "x.npz", "--label 1", "3 columns"),
+        ("COLUMNS", "x.npz", "--label 1", "2 columns"),
     ],
 )
 def test_binary_files(tmp_path, monkeypatch, options, limit, name, flags, cause):

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from jaxrc._core.errors import InputError
-from jaxrc.tables import TableOptions, _text, read_table
+from jaxrc.tables import _text
 
 CLEAN = "date,a,b\n2020-01-31,0.015,-0.02\n2020-02-29,1234.5,0.04\n2020-03-31,-0.5,0.125\n"
 VALUES = [[0.015, -0.02], [1234.5, 0.04], [-0.5, 0.125]]
@@ -45,7 +45,9 @@ MATRICES = {
         'Returns, net of "fees", in 2020\n\n' + CLEAN,
         "Returns,,\nRows:,3,\n,,\n" + CLEAN,
         '"' + CLEAN.strip().replace(",", '","').replace("\n", '"\n"') + '"',
+        CLEAN.replace("-0.02", "0.02-"),
         CLEAN.replace("date,", ""),
+        "".join(f",{line}\n" for line in CLEAN.split()),
     ],
 )
 def test_spellings(read, text):
@@ -89,6 +91,7 @@ def test_matrices(read, matrix):
         ("Index,Fund\n0.5,1\n0.25,2\n", [[0.5, 1], [0.25, 2]]),
         ("a,when\n0.5,2020-01-01\n0.25,2020-01-02\n", [[0.5], [0.25]]),
         ("ann,1,2\nbob,3,4\n", [[1, 2], [3, 4]]),
+        ("Title,,\ndate,5,10\n2020-01-01,1,2\n2020-01-02,3,4\n", [[1, 2], [3, 4]]),
         ("date,5,10\n2020-01-01,1,2\n2020-01-02,3,4\n", [[1, 2], [3, 4]]),
         (",Unnamed: 0,date,a\n0,0,2020-01-01,7\n1,1,2020-01-02,8\n", [[7], [8]]),
         ('"a" "b"\n"1" 0.5 2\n"2" 1.5 3\n', [[0.5, 2], [1.5, 3]]),
@@ -106,14 +109,38 @@ def test_gzip_and_encoding(read):
     assert_array_equal(read(CLEAN.encode("utf-16"), "--encoding utf-16").values, VALUES)
 
 
-@pytest.mark.parametrize("text", [CLEAN, EUROPEAN, "Title\r\n\r\n" + CLEAN.replace("\n", "\r\n")])
-def test_large_files_are_not_read_row_by_row(tmp_path, monkeypatch, text):
-    limits, read_rows = [], _text._read_rows
-    monkeypatch.setattr(_text, "BULK_BYTES", 0)
-    monkeypatch.setattr(_text, "_read_rows", lambda *a: limits.append(a[-1]) or read_rows(*a))
-    (tmp_path / "t.csv").write_bytes(text.encode())
-    assert_array_equal(read_table(str(tmp_path / "t.csv"), TableOptions()).values, VALUES)
-    assert limits == [1]
+@pytest.mark.parametrize("piece", [1 << 22, 300])
+def test_size_does_not_change_the_meaning(read, follow, monkeypatch, piece):
+    monkeypatch.setattr(_text, "PIECE", piece)
+    top = "who,a\n" + "".join(f"n{i},0.5\n" for i in range(220))
+    good = {" 1.5 ": 1.5, "2%": 0.02, "($3)": -3, "TRUE": 1, "１.５": 1.5, ' "1,234.5"': 1234.5}
+    text = top + "".join(f'"x\n{i}",{cell}\n,\n# 5" disk\n' for i, cell in enumerate(good))
+    table = read(text)
+    assert_array_equal(table.values[220:, 0], list(good.values()))
+    assert table.row_labels[-1] == "x\n5"
+    assert "skipped 12 blank or comment lines" in table.summary
+    assert follow(text + "short\nz,1\n", "Line 246", "--lines 1-245").values.shape == (226, 1)
+    assert len(read(text + "short\n", "--rows 1-226").values) == 226
+    for cell in ("1_000", "0x10", "+-1", "1d5", "10²", "$"):
+        with pytest.raises(InputError, match=r"at row 221 .* is not a number"):
+            read(f"{top}z,{cell}\n")
+    with pytest.raises(InputError, match="line 222, a quote"):
+        read(top + '5" disk,1\nz,1\n')
+
+
+@pytest.mark.parametrize("index", ["Date", None])
+@pytest.mark.parametrize("levels", [([10, 20], [50, 100]), (["a", "b"], [0.5, 0.9]), ("pp", "AB")])
+def test_several_header_rows(read, levels, index):
+    frame = pd.DataFrame(
+        FLOATS[:, :2],
+        pd.date_range("2020-01-01", periods=12, name=index),
+        pd.MultiIndex.from_arrays(list(map(list, levels)), names=["fast", "slow"]),
+    )
+    for flags in ("", "--header yes"):
+        table = read(frame.to_csv(), flags)
+        assert_array_equal(table.values, FLOATS[:, :2])
+        assert table.names == tuple(f"{a} {b}" for a, b in zip(*levels, strict=True))
+        assert f"{2 + bool(index)} header rows" in table.summary
 
 
 def test_standard_input_and_imports():
@@ -122,9 +149,7 @@ import sys, importlib.util
 # The package root is left out, so that only the reader's own imports count.
 sys.modules["jaxrc"] = importlib.util.module_from_spec(importlib.util.find_spec("jaxrc"))
 import jaxrc.tables as tables
-assert not {"numpy", "duckdb", "jax"} & set(sys.modules)
-from jaxrc.tables import _text
-_text.BULK_BYTES = 0
+assert not {"numpy", "polars", "jax"} & set(sys.modules)
 print(tables.read_table("-", tables.TableOptions()).values.tolist())
 assert not {"jax", "pandas", "pyarrow"} & set(sys.modules)
 """
