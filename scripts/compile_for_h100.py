@@ -18,9 +18,11 @@ from jax.experimental import topologies
 
 import jaxrc
 from jaxrc._core.device import Profile, using
+from jaxrc.bench.models import MODELS
+from jaxrc.sets import Ball, PerLeaf, SpectralBall
 
 MEMORY = 84_942_979_072
-SCRATCH_LIMIT = MEMORY / 8
+SCRATCH_LIMIT = MEMORY / 10
 H100 = f"""
 gpu_device_info {{
   core_count: 132  fpus_per_core: 128  clock_rate_ghz: 1.98
@@ -40,9 +42,12 @@ device_description_str: "NVIDIA H100 80GB HBM3"
 def cases() -> dict[str, tuple[Any, tuple[int, int], dict[str, Any]]]:
     """Each kernel: a class, the shape of its table, and the options of `estimate`."""
     black_box = jaxrc.Parametric(
-        lambda w, x: jnp.tanh(x @ w).sum(1), lambda key: jnp.ones((64, 32)), jaxrc.sets.Ball()
+        lambda w, x: jnp.tanh(x @ w).sum(1), lambda key: jnp.ones((64, 32)), Ball()
     )
     tangent = jaxrc.Tangent(lambda w, x: jnp.tanh(x @ w).sum(1), jnp.ones((64, 32)))
+    spectral = jaxrc.Linear(weights=SpectralBall(), outputs=10)
+    kernels = [jnp.ones(shape) for shape in ((3, 3, 1, 16), (3, 3, 16, 32), (7 * 7 * 32, 1))]
+    images = jaxrc.Parametric(MODELS["convolution"], lambda key: kernels, PerLeaf(Ball()))
     logistic = jaxrc.losses.logistic()
     return {
         "finite, small": (jaxrc.Finite(), (252, 100), {"draws": 2**24}),
@@ -53,6 +58,7 @@ def cases() -> dict[str, tuple[Any, tuple[int, int], dict[str, Any]]]:
         "L2, digits": (jaxrc.Linear(intercept=1.0), (1797, 64), {"draws": 10**9}),
         "L2, tall": (jaxrc.Linear(), (1_000_000, 128), {"draws": 2**20}),
         "L1, ten outputs": (jaxrc.Linear(norm=1, outputs=10), (100_000, 256), {"draws": 2**16}),
+        "spectral": (spectral, (5000, 784), {}),
         "precomputed": (jaxrc.Kernel("precomputed"), (4096, 4096), {"draws": 2**20}),
         "rbf": (jaxrc.Kernel("rbf"), (50_000, 32), {}),
         "laplacian, iid": (jaxrc.Kernel("laplacian"), (50_000, 32), {"signs": "iid"}),
@@ -62,33 +68,42 @@ def cases() -> dict[str, tuple[Any, tuple[int, int], dict[str, Any]]]:
         "MLP": (jaxrc.MLP((32, 32)), (1024, 64), {"draws": 10**5}),
         "MLP's upper bound": (jaxrc.MLP(32).upper(), (1024, 64), {}),
         "black box": (black_box, (1024, 64), {"draws": 10**5}),
+        "convolutions": (images, (512, 784), {}),
+        "saturating": (jaxrc.compose(jaxrc.losses.ramp(), jaxrc.Linear(100.0)), (1024, 64), {}),
+        "spectral MLP": (jaxrc.MLP(128, norm="spectral"), (1024, 784), {}),
         "tangent": (tangent, (1024, 64), {}),
         "Gaussian": (jaxrc.Finite(), (2520, 500), {"draws": 2**16, "law": "gaussian"}),
         "localised": (jaxrc.localize(jaxrc.Linear(), 0.1), (1797, 64), {}),
+        "localised, tall": (jaxrc.localize(jaxrc.Linear(), 0.1), (200_000, 64), {}),
         "stumps": (jaxrc.Stumps(), (15_000, 24), {}),
     }
 
 
 def main() -> int:
-    """Print one line for each kernel, and return the number that fail."""
+    """Print one line for each kernel, or for those named, and return the number that fail."""
     (device,) = topologies.get_topology_desc(
         platform="cuda", target_config=H100, topology="1x1x1"
     ).devices
     sharding, failures = jax.sharding.SingleDeviceSharding(device), 0
     for name, (cls, shape, options) in cases().items():
         x, y = (jax.ShapeDtypeStruct(s, jnp.float32, sharding=sharding) for s in (shape, shape[:1]))
+        if sys.argv[1:] and name not in sys.argv:
+            continue
         call = jax.jit(
-            lambda x, y, cls=cls, options=options: jaxrc.estimate(cls, x, y, key=0, **options).value
+            lambda x, y, cls=cls, options=options: jaxrc.estimate(cls, x, y, key=0, **options)
         )
         lowered = call.lower(x, y)
         products = re.findall(r"stablehlo\.dot_general.*", lowered.as_text())
-        loose = sum("HIGHEST, HIGHEST" not in product for product in products)
+        sliced = sum("xbf16>" in product for product in products)
+        rough = len(products) - sliced - sum("HIGHEST, HIGHEST" in each for each in products)
         scratch = lowered.compile().memory_analysis().temp_size_in_bytes
-        failed = bool(loose) or not (products or name == "stumps") or scratch > SCRATCH_LIMIT
+        # Only the gradients that steer a search may be rough, and its values are checked in tests.
+        searched = lowered.out_info.kind == "lower"
+        failed = bool(rough) != searched or scratch > SCRATCH_LIMIT
         failures += failed
         print(
-            f"{name:22}{len(products):3} products, {loose} at TF32; scratch {scratch / 1e9:5.2f} GB"
-            f"{'  FAILED' * failed}",
+            f"{name:22}{len(products):3} products, {sliced} in bfloat16 slices, {rough:2} at TF32; "
+            f"scratch {scratch / 1e9:5.2f} GB{'  FAILED' * failed}",
             flush=True,
         )
     return failures

@@ -12,6 +12,7 @@ from jaxrc._ascent.model import Model, Point
 from jaxrc._core.compiling import compiled
 from jaxrc._core.device import profile
 from jaxrc._core.numerics import ceil_div
+from jaxrc._core.products import roughly
 from jaxrc._core.types import Index, PyTree
 
 SignRows: TypeAlias = Annotated[jax.Array, "outputs rows"]
@@ -127,12 +128,17 @@ def correlation(
 
 
 def with_gradient(
-    model: Model, point: Point, variant: Index, signs: SignRows, step: int
+    model: Model, point: Point, variant: Index, signs: SignRows, step: int, rough: bool = False
 ) -> tuple[jax.Array, Point]:
-    """`correlation` and its gradient, in one pass over the rows if the model is additive."""
+    """`correlation` and its gradient, in one pass over the rows if the model is additive.
+
+    A `rough` gradient only steers a search, so three digits will do. The value keeps all of its.
+    """
 
     def term(piece: Model, own: SignRows) -> tuple[jax.Array, Point]:
-        return jax.value_and_grad(correlation, 1)(piece, point, variant, own, step)
+        value, pull = jax.vjp(lambda at: correlation(piece, at, variant, own, step), point)
+        one = jnp.ones_like(value)
+        return value, (roughly(pull, one) if rough else pull(one))[0]
 
     return sum_rows(term, model, step, signs) if model.additive else term(model, signs)
 

@@ -185,7 +185,7 @@ class Search:
         )
 
     def _step(self, model: Model, signs: SignRows, rows: int, run: _Run, done: jax.Array) -> _Run:
-        value, grad = with_gradient(model, run.point, run.variant, signs, rows)
+        value, grad = with_gradient(model, run.point, run.variant, signs, rows, rough=True)
         finite, sizes = jnp.isfinite(value), jnp.stack([jnp.abs(part).sum() for part in grad])
         better = finite & (value > run.record)
         best, record = _where(better, (run.point, value), (run.best, run.record))

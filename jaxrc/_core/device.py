@@ -43,7 +43,7 @@ class Profile:
     def of(cls, memory: int) -> "Profile":
         """The profile of an accelerator with this many bytes, or of a CPU for 0."""
         tile = max(2**21, min(2**27, floor_pow2(memory / 400)))
-        return cls(memory, tile, 64, 5e12, max(2**28, memory // 4)) if memory else cls()
+        return cls(memory, tile, 64, 5e12, max(2**28, memory // 2)) if memory else cls()
 
     def step(self, total: int, each: float, least: int = 1, multiple: int = 1) -> int:
         """How many of `total` items, of `each` numbers, to work on at once."""
@@ -56,6 +56,14 @@ class Profile:
     def columns(self, columns: int, size: int, lanes: int) -> int:
         """The columns in one tile of signed sums."""
         return self.step(columns, size * lanes * (4 if size == 1 else 1), 32, 16)
+
+    def slices(self, lanes: int, rows: int, columns: int) -> bool:
+        """Whether a product is so large that three in bfloat16 beat one in float32."""
+        return bool(self.memory) and min(lanes, 2 * rows) >= 1024 and columns >= 16
+
+    def copies(self, entries: int) -> bool:
+        """Whether to copy a table in the order that the signs read it, for many batches."""
+        return entries * 4 <= self.memory / 16
 
     def spelled_batch(self, signs: int) -> int:
         """For a solver that spells out `signs` signs a block."""

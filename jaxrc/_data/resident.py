@@ -10,7 +10,7 @@ from jax import lax
 
 from jaxrc._core.compiling import compiled
 from jaxrc._core.device import host_buffer, profile
-from jaxrc._core.numerics import fold_pieces, map_pieces
+from jaxrc._core.numerics import ceil_div, fold_pieces, map_pieces
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.types import Array, Index, PyTree, Scalar
 from jaxrc._data.matrix import Matrix, Measure, Powers, Visit, less, tile_width
@@ -28,13 +28,15 @@ Summary: TypeAlias = tuple[jax.Array | None, jax.Array]
 class DeviceMatrix(Matrix):
     """`values * gain`, less the first column if `shifted`.
 
-    That is worked out tile by tile, so that no second copy is made.
+    That is worked out tile by tile, so that no second copy is made. A `settled` table has its rows'
+    middles and its digest `known`, and may hold its rows as the signs have `arranged` them.
     """
 
     values: jax.Array
     gain: Scalar | None = None
     dtype: np.dtype = static(default=np.dtype(np.float32))
     shifted: bool = static(default=False)
+    arranged: bool = static(default=False, kw_only=True)
     known: tuple[jax.Array | None, PyTree] | None = dataclasses.field(default=None, kw_only=True)
 
     @property
@@ -54,7 +56,13 @@ class DeviceMatrix(Matrix):
         return profile().table_batch(self.shape[0], self.shape[1], size, outputs)
 
     def settled(self, signs: Signs, powers: Powers) -> "DeviceMatrix":
-        return dataclasses.replace(self, known=self._digested(signs, powers))
+        middle, digest = known = self._digested(signs, powers)
+        # Rows on several devices stay where they are.
+        if profile().copies(self.values.size) and type(self) is DeviceMatrix:
+            values = signs.arranged(less(self.dense(), middle))
+            if values is not None:
+                return DeviceMatrix(values, dtype=self.dtype, known=(None, digest), arranged=True)
+        return dataclasses.replace(self, known=known)
 
     def sum(self, signs: Signs, powers: Powers, first_row: Index = 0) -> Summary:
         """The summary, where `values` holds the rows from `first_row` on."""
@@ -83,10 +91,15 @@ class DeviceMatrix(Matrix):
         def add(sums: jax.Array, row: Index, height: int) -> jax.Array:
             part = None if middle is None else lax.dynamic_slice_in_dim(middle, row, height)
             chunk = less(self._part(row, height, column, width), part)
-            return sums + signs.fold(chunk, first_row + row)
+            return sums + (signs.fold_arranged if self.arranged else signs.fold)(
+                chunk, first_row + row
+            )
 
         nothing = jnp.zeros((signs.size, signs.lanes, width), self.dtype)
-        return fold_pieces(len(self.values), signs.chunk_rows(width), add, nothing)
+        step = signs.chunk_rows(width)
+        if self.arranged:  # whole runs, the last one included
+            step = signs.size * ceil_div(step, signs.size)
+        return fold_pieces(len(self.values), step, add, nothing)
 
     def measure(self, signs: Signs, measure: Measure[T], split: bool, powers: Powers) -> T:
         middle, digest = self.known or self._digested(signs, powers)

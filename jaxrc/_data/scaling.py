@@ -5,7 +5,10 @@ Scales are powers of two, which cost no precision.
 
 import contextlib
 import math
-from collections.abc import Iterator
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +24,9 @@ from jaxrc._core.tracing import is_traced, known, require
 from jaxrc._core.types import Array, Index, Scalar
 from jaxrc._data.padding import on_device
 
+T = TypeVar("T")
+
+_THREADED = 2**21  # numbers that are worth a thread of their own
 _CACHED = 2**17  # numbers in a piece that stays in cache between NumPy's passes over it
 _ROUNDED = "x holds integers that float32 would round: subtract their offset, or call without jit"
 
@@ -55,24 +61,26 @@ def unit_for(peak: float) -> float:
 
 def host_peak(x: np.ndarray, centre: bool = False, first_row: int = 0, name: str = "x") -> float:
     """The largest magnitude in `x`, less its first column if `centre`. Refuses NaN and infinity."""
-    peak = 0.0
-    for rows in _pieces(x):
-        with np.errstate(invalid="ignore", over="ignore"):
-            piece = _centred(x[rows]) if centre else x[rows]
-            largest = max(float(piece.max()), -float(piece.min()))
+
+    def peak(rows: slice) -> float:
+        piece = _centred(x[rows]) if centre else x[rows]
+        largest = max(float(piece.max()), -float(piece.min()))
         if not math.isfinite(largest):
             refuse_non_finite(name, x[rows], first_row + rows.start)
-        peak = max(peak, largest)
-    return peak
+        return largest
+
+    return max(_in_pieces(peak, x), default=0.0)
 
 
 def host_rescale(x: np.ndarray, unit: float, centre: bool, out: np.ndarray) -> None:
     """Write `x / unit` to `out`, less the first column if `centre`, rounding only once."""
     narrow = x.dtype == np.float32 and 2.0**-100 < unit < 2.0**100
     gain = np.float32(1 / unit) if narrow else np.float64(1 / unit)
-    with np.errstate(invalid="ignore", over="ignore"):  # a stream is checked afterwards
-        for rows in _pieces(x):
-            np.multiply(_centred(x[rows]) if centre else x[rows], gain, out=out[rows])
+
+    def write(rows: slice) -> None:
+        np.multiply(_centred(x[rows]) if centre else x[rows], gain, out=out[rows])
+
+    _in_pieces(write, x)
 
 
 def device_unit(x: jax.Array, centre: bool = False) -> Scalar:
@@ -132,6 +140,18 @@ def _centred(piece: np.ndarray) -> np.ndarray:
     return np.subtract(piece, piece[:, :1], dtype=np.float32 if piece.dtype == np.float32 else wide)
 
 
-def _pieces(x: np.ndarray) -> Iterator[slice]:
+def _in_pieces(work: Callable[[slice], T], x: np.ndarray) -> list[T]:
+    """`work` on each piece of rows in order, and for a large table in several threads."""
     step = max(1, _CACHED // math.prod(x.shape[1:]))
-    return (slice(start, start + step) for start in range(0, len(x), step))
+
+    def through(starts: np.ndarray) -> list[T]:
+        with np.errstate(invalid="ignore", over="ignore"):  # the callers check the values
+            return [work(slice(start, start + step)) for start in starts.tolist()]
+
+    starts, threads = np.arange(0, len(x), step), min(x.size // _THREADED, os.cpu_count() or 1, 16)
+    if threads < 2:
+        return through(starts)
+    with ThreadPoolExecutor(threads) as pool:
+        return [
+            each for part in pool.map(through, np.array_split(starts, threads)) for each in part
+        ]

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxrc._core.device import profile
-from jaxrc._core.numerics import matmul
 from jaxrc._core.pytree import pytree
 from jaxrc._core.types import Array, Index
 from jaxrc._signs.law import RADEMACHER, Law
@@ -38,5 +37,4 @@ class Given(Signs):
         if len(chunk) != self.rows or not isinstance(start, int):
             return super().fold(chunk, start)
         # The signs are in memory already, and gathering them would cost more than the product.
-        weighted = chunk * self.factor(jnp.arange(self.rows)).astype(chunk.dtype)[:, None]
-        return matmul(self.values.astype(chunk.dtype), weighted)[None]
+        return self._product(self.values, chunk, jnp.arange(self.rows))[None]

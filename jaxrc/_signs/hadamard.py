@@ -1,6 +1,7 @@
 """Hadamard blocks: K draws for little more than the price of one."""
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -50,20 +51,30 @@ class Hadamard(Independent):
         each = max(self.lanes * self._inner, width)
         return profile().step(self.rows, each, 16 * self.size, self.size)
 
+    def arranged(self, table: jax.Array) -> jax.Array:
+        return table.at[self._layout(0, ceil_div(len(table), self.size))[1]].get(mode="clip")
+
+    def fold_arranged(self, chunk: jax.Array, start: Index) -> jax.Array:
+        rows = chunk.reshape(-1, self.size // self._inner, self._inner, chunk.shape[1])
+        return self._fold(lambda _: rows.swapaxes(0, 1), len(chunk), start)
+
     def fold(self, chunk: jax.Array, start: Index = 0) -> jax.Array:
-        inner, outer = self._inner, self.size // self._inner
-        runs = ceil_div(len(chunk), self.size)
+        return self._fold(lambda rows: chunk.at[rows].get(mode="clip"), len(chunk), start)
+
+    def _fold(self, take: Callable[[jax.Array], jax.Array], height: int, start: Index) -> jax.Array:
+        """`fold` for `height` rows, which `take` gives by their places in the chunk."""
+        inner, outer, runs = self._inner, self.size // self._inner, ceil_div(height, self.size)
         # Rows of one outer bucket side by side: (outer, runs, inner).
         slots, rows = (
             part.reshape(runs, outer, inner).swapaxes(0, 1) for part in self._layout(start, runs)
         )
         local = rows - start
-        live = jnp.where(local < len(chunk), self.factor(rows), 0)
+        live = jnp.where(local < height, self.factor(rows), 0)
         signs = self.base(slots.ravel()).reshape(self.lanes, *slots.shape) * live[None]
         factor = _matrix(inner)[None, :, None, None, :]
         signs = (signs.swapaxes(0, 1)[:, None] * factor).reshape(outer, -1, runs * inner)
-        gathered = chunk.at[local.reshape(outer, -1)].get(mode="clip")
-        return matmul(signs.astype(chunk.dtype), gathered).reshape(self.size, self.lanes, -1)
+        taken = take(local.reshape(outer, -1)).reshape(outer, runs * inner, -1)
+        return matmul(signs.astype(taken.dtype), taken).reshape(self.size, self.lanes, -1)
 
     def unfold(self, shares: jax.Array) -> jax.Array:
         return transform(shares, self.size // self._inner)

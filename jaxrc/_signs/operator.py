@@ -14,6 +14,7 @@ from jax.typing import DTypeLike
 
 from jaxrc._core.device import profile
 from jaxrc._core.numerics import ceil_div, even_step, matmul
+from jaxrc._core.products import signs_times
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.types import Array, Index
 from jaxrc._signs.law import RADEMACHER, Law
@@ -86,14 +87,29 @@ class Signs(abc.ABC):
         """How many rows of `width` columns to `fold` at once."""
         return profile().step(self.rows, max(self.lanes, width), 256)
 
+    def arranged(self, table: jax.Array) -> jax.Array | None:
+        """The rows in an order that `fold_arranged` reads faster, in every batch; or None."""
+        return None
+
+    def fold_arranged(self, chunk: jax.Array, start: Index) -> jax.Array:
+        """`fold` for a chunk of an `arranged` table."""
+        return self.fold(chunk, start)
+
     def fold(self, chunk: jax.Array, start: Index = 0) -> jax.Array:
         """The share of the product that comes from the table's rows `start` onward.
 
         Shares of disjoint chunks add up. `start` must be a multiple of `size`.
         Shapes: (r, d) -> (size, lanes, d).
         """
-        signs = self.spell(start + jnp.arange(len(chunk)))[0]
-        return matmul(signs.astype(chunk.dtype), chunk)[None]
+        rows = start + jnp.arange(len(chunk))
+        return self._product(self.base(rows), chunk, rows)[None]
+
+    def _product(self, signs: jax.Array, chunk: jax.Array, rows: jax.Array) -> jax.Array:
+        """Unweighted `signs` times a `chunk` of these `rows`, which takes the factors."""
+        chunk = chunk * self.factor(rows).astype(chunk.dtype)[:, None]
+        if self.law == RADEMACHER:
+            return signs_times(signs, chunk)
+        return matmul(signs.astype(chunk.dtype), chunk)
 
     def unfold(self, shares: jax.Array) -> jax.Array:
         """Turn the sum of all shares into the signed sums Σ σ_i x_i, of the same shape."""
@@ -115,11 +131,14 @@ class Signs(abc.ABC):
         """σᵀGσ for every draw, of shape (size, lanes), holding one tile of G at a time."""
         side = even_step(self.rows, math.isqrt(profile().tile // 8), 16)
         tiles = jnp.arange(ceil_div(self.rows, side) * side).reshape(-1, side)
-        signs = jax.vmap(self.spell)(tiles).reshape(len(tiles), -1, side).astype(dtype)
-        tiles = jnp.minimum(tiles, self.rows - 1)
+        bare = dataclasses.replace(self, factors=None)
+        signs = jax.vmap(bare.spell)(tiles).reshape(len(tiles), -1, side)
 
         def add(total: jax.Array, i: Index, j: Index, times: Index) -> jax.Array:
-            return total + times * jnp.sum(matmul(signs[i], gram(tiles[i], tiles[j])) * signs[j], 1)
+            tile = gram(*(jnp.minimum(tiles[k], self.rows - 1) for k in (i, j)))
+            tile = tile * self.factor(tiles[j]).astype(dtype)[None]
+            halves = self._product(signs[i], tile, tiles[i])
+            return total + times * jnp.sum(halves * signs[j].astype(dtype), 1)
 
         total = fold_upper_tiles(len(tiles), add, jnp.zeros(signs.shape[1], dtype))
         return total.reshape(self.size, self.lanes)

@@ -52,8 +52,13 @@ class Shared(Signs):
         first = start // self.group_rows // self.size * self.size
         rows = start + jnp.arange(len(chunk))
         weighted = chunk * self.factor(rows).astype(chunk.dtype)[:, None]
-        groups = rows // self.group_rows - first
-        pooled = jax.ops.segment_sum(weighted, groups, runs * self.size, indices_are_sorted=True)
+        # Shifted so that groups end at multiples of `span`, the rows pool by a plain sum.
+        span, columns = min(self.group_rows, len(chunk)), chunk.shape[1]
+        shift = span - jnp.minimum(span, self.group_rows - start % self.group_rows)
+        groups = ceil_div(len(chunk), span) + 1
+        sums = _placed(weighted, shift, groups * span).reshape(groups, span, columns).sum(1)
+        place = start // self.group_rows - first
+        pooled = _placed(sums, place, runs * self.size + groups)[: runs * self.size]
         return self.inner.fold(pooled, first)
 
     def unfold(self, shares: jax.Array) -> jax.Array:
@@ -90,3 +95,9 @@ class Shared(Signs):
         rows = groups[None] * self.group_rows + places[:, None]
         factors = jnp.where((places < self.group_rows)[:, None], self.factor(rows), 0)
         return jnp.minimum(rows, self.rows - 1).ravel(), factors.ravel()
+
+
+def _placed(rows: jax.Array, first: Index, height: int) -> jax.Array:
+    """`rows` from row `first` on, in a table of zeros."""
+    blank = jnp.zeros((height, rows.shape[1]), rows.dtype)
+    return lax.dynamic_update_slice_in_dim(blank, rows, first, 0)

@@ -1,5 +1,6 @@
 """Balls of matrices."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -36,7 +37,7 @@ class SpectralBall(Set):
         settle(self, radius=nonnegative("radius", self.radius))
 
     def support(self, z: jax.Array) -> jax.Array:
-        return self.radius * jnp.linalg.svdvals(_matrix(z)).sum()
+        return self.radius * jnp.linalg.svdvals(_square(z)[0]).sum()
 
     def support_point(self, z: jax.Array) -> jax.Array:
         # Directions in which z is only rounding error are left out.
@@ -47,7 +48,7 @@ class SpectralBall(Set):
         return _map_spectrum(w, lambda values: jnp.minimum(values, self.radius))
 
     def gauge(self, w: jax.Array) -> jax.Array:
-        return jnp.linalg.svdvals(_matrix(w))[0] / self.radius
+        return jnp.linalg.svdvals(_square(w)[0])[0] / self.radius
 
     def advance(self, w: jax.Array, z: jax.Array, stride: jax.Array) -> jax.Array:
         # After a Frank-Wolfe step each singular value s goes to s + c·s·(1 − s²), which is at most
@@ -162,9 +163,25 @@ def _matrix(w: jax.Array) -> jax.Array:
     return w.reshape(-1, w.shape[-1] if w.ndim else 1)
 
 
+def _square(w: jax.Array) -> tuple[jax.Array, Callable[[jax.Array], jax.Array]]:
+    """A nearly square matrix with the singular values of `w`, and the way back to its shape.
+
+    A GPU's SVD takes memory for the square of the longer side, for each matrix of a batch.
+    """
+    matrix = _matrix(w)
+    if max(matrix.shape) <= 2 * min(matrix.shape):
+        return matrix, lambda square: square
+    if len(matrix) < matrix.shape[1]:
+        square, back = _square(matrix.T)
+        return square, lambda square: back(square).T
+    basis = jnp.linalg.qr(lax.stop_gradient(matrix))[0]
+    return matmul(basis.T, matrix), functools.partial(matmul, basis)
+
+
 def _map_spectrum(w: jax.Array, change: Callable[[jax.Array], jax.Array]) -> jax.Array:
-    left, values, right = jnp.linalg.svd(_matrix(w), full_matrices=False)
-    return matmul(left * change(values).astype(w.dtype)[None], right).reshape(w.shape)
+    square, back = _square(w)
+    left, values, right = jnp.linalg.svd(square, full_matrices=False)
+    return back(matmul(left * change(values).astype(w.dtype)[None], right)).reshape(w.shape)
 
 
 def _times(w: jax.Array, factor: Callable[[jax.Array, jax.Array], jax.Array]) -> jax.Array:
