@@ -5,6 +5,7 @@ import re
 import pytest
 
 import jaxrc
+import jaxrc.tables
 from scripts.run_page import alike, run
 from tests.oracles import ROOT
 
@@ -45,6 +46,7 @@ def test_the_api_page_names_everything_public():
         jaxrc.fitted,
         jaxrc.training,
         jaxrc.plots,
+        jaxrc.tables,
     )
     names = [name for module in modules for name in module.__all__]
     assert [name for name in names if not re.search(rf"`(\w+\.)?{name}\b", text)] == []
