@@ -1,7 +1,8 @@
 """Speed and memory targets that are not ratios to a peer.
 
 Run `python -m benchmarks.features [NAME ...]` from the repository's root, on Linux. The two that
-write large files, `big_file` and `big_csv`, run only when named. `big_csv` needs `pip install duckdb`.
+write large files, `big_file` and `big_csv`, run only when named.
+`big_csv` needs `pip install duckdb`.
 """
 
 import os

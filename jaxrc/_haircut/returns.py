@@ -56,12 +56,16 @@ def standardise(
         raise InputError(f"names must hold one name for each of {x.shape[1]:,} columns")
     # A column that varies only in its last bits would get a Sharpe ratio made of rounding.
     rounding = 4 * np.finfo(x.dtype).eps
+    x, base, known = (x, None, known) if benchmark is None else _split(x, benchmark, known)
     found = _Columns.of(x, "returns")
-    _refuse_prices(found, known, "Pass each period's return")
-    if benchmark is not None:
-        x, base, known = _split(x, benchmark, known)
+    _refuse_prices(found, known)
+    if base is not None:
         own = _Columns.of(base, "benchmark")
-        _refuse_prices(own, ("benchmark",), "Pass its return in each period")
+        if own.low * own.peak > np.median(found.peak):
+            raise InputError(
+                "the benchmark is always above the strategies' returns, like a price or a rate in "
+                "another unit. Pass its return in each period, in the same unit as theirs"
+            )
         found = _Columns.of(x - base, "returns")
         rounding = rounding * np.maximum(own.peak / found.peak, 1)
     if len(x) < least:
@@ -133,7 +137,7 @@ class _Columns(NamedTuple):
         return Histories.of(residuals, present)
 
 
-def _refuse_prices(found: _Columns, names: Names, remedy: str) -> None:
+def _refuse_prices(found: _Columns, names: Names) -> None:
     # A few good months prove nothing, and a fixed yield is dealt with later.
     varied = found.live >= min(MIN_PERIODS, max(len(found.present), 5))
     varied &= _FIXED * found.deviation > np.abs(found.mean)
@@ -141,15 +145,15 @@ def _refuse_prices(found: _Columns, names: Names, remedy: str) -> None:
     small = prices & (found.mean * found.peak <= _PRICE)
     # Prices in a small unit differ from one cash rate in that every column is like that.
     if small.any() and not (
-        names != ("benchmark",)
-        and (prices == varied).all()
+        (prices == varied).all()
         and (found.histories(np.flatnonzero(prices)).persistence > _PERSISTENT).all()
     ):
         prices &= ~small
     if prices.any():
         raise InputError(
-            f"these are prices or gross returns, it seems: no value is negative in "
-            f"{_named(prices, names)}. {remedy}, such as p[t] / p[t - 1] - 1 for prices p"
+            f"these look like prices or gross returns: {_named(prices, names)}, with only positive "
+            "values. Pass each period's return, such as p[t] / p[t - 1] - 1 for prices p. Make a "
+            "cash rate the benchmark"
         )
 
 

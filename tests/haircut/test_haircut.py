@@ -159,6 +159,9 @@ def test_a_benchmark_is_subtracted():
     np.testing.assert_array_equal(haircut(x[:, :-1], benchmark=market).sharpe, found.sharpe)
     assert np.isnan(found.sharpe[-1])
     assert (len(found.columns), found.periods) == (N - 1, T - 10)
+    cash = np.linspace(0.6, 0.9, T)  # per cent a month, which alone would pass for a price
+    in_excess = haircut(100 * NOISE + cash[:, None], benchmark=cash)
+    np.testing.assert_allclose(in_excess.sharpe, haircut(NOISE).sharpe)
 
 
 def test_a_few_more_periods_or_strategies_do_not_compile_again(compiles):
@@ -199,7 +202,7 @@ def with_column(column):
         (with_column(np.where(np.arange(T) == 7, np.inf, 0)), {}, "infinity at row 7, column 19"),
         (NOISE, {"benchmark": "a"}, "exactly one of the columns"),
         (NOISE, {"benchmark": NOISE[1:, 0]}, "one per row"),
-        (NOISE, {"benchmark": 100 + NOISE[:, 0].cumsum()}, "prices.*benchmark"),
+        (NOISE, {"benchmark": 100 + NOISE[:, 0].cumsum()}, "benchmark.*price"),
         (NOISE, {"draws": 50}, "between 100 and"),
         (NOISE[:19], {}, "at least 20 periods"),
         (NOISE[:24], {"delta": 1e-4}, "raise delta"),
