@@ -21,7 +21,7 @@ _DEFAULT = (lax.Precision.DEFAULT,) * 2
 
 def signs_times(signs: jax.Array, table: jax.Array) -> jax.Array:
     """`signs @ table` at the table's precision, for `signs` that are all ±1 or 0."""
-    if table.dtype == jnp.float32 and profile().slices(*signs.shape, table.shape[1]):
+    if table.dtype == jnp.float32 and profile().slices(len(signs), len(table), table.shape[1]):
         return _sliced(signs, table)
     return matmul(signs.astype(table.dtype), table)
 

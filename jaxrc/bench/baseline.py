@@ -76,7 +76,7 @@ def controlled(workload: Workload, x: np.ndarray) -> tuple[np.ndarray, list[floa
     if not (finite or (workload.cls == "linear" and workload.norm == 1)):
         return x, None
     x = x - x.mean(1, keepdims=True) if finite else x
-    signs = Given.of(np.random.default_rng(0).choice(np.float32([-1, 1]), (256, len(x))))
+    signs = Given.of(np.random.default_rng(0).choice(np.array([-1, 1], "f4"), (256, len(x))))
     found = Tails.of(signs, Powers(ORDERS).of(signs, jnp.asarray(x), 0))
     weights = np.float64(found.weights) / float(found.variance) ** np.arange(1, ORDERS + 1)
     terms, sums = np.append(-float(found.mean), weights), np.asarray(signs.values) @ x
