@@ -8,6 +8,7 @@ import jax
 
 from jaxrc._core.device import profile
 from jaxrc._core.recording import Recording
+from jaxrc._core.tracing import is_staging, is_traced
 from jaxrc._core.types import PyTree
 
 P = ParamSpec("P")
@@ -28,12 +29,13 @@ def compiled(function: Callable[P, T], donate: tuple[int, ...] = ()) -> Callable
     and those not used lately are dropped.
     """
 
-    def program(signature: Hashable, **static: object) -> Callable[..., T]:
+    def program(signature: Hashable, **static: object) -> tuple[Callable[..., T], ...]:
         def own(*arguments: PyTree) -> T:
             return function(*arguments, **static)  # type: ignore[arg-type]
 
         own.__name__ = function.__name__
-        return jax.jit(own, donate_argnums=donate)
+        inner = jax.jit(own, donate_argnums=donate)
+        return inner, jax.jit(own, donate_argnums=donate, compiler_options=_options())
 
     recorded, others = (functools.lru_cache(size)(program) for size in (KEPT, 4 * KEPT))
 
@@ -43,6 +45,20 @@ def compiled(function: Callable[P, T], donate: tuple[int, ...] = ()) -> Callable
         leaves, tree = jax.tree.flatten(arguments, lambda node: bool(nodes.add(type(node))))  # type: ignore[func-returns-value]
         signature = (tree, tuple(getattr(leaf, "shape", ()) for leaf in leaves), profile())
         kept = recorded if Recording in nodes else others
-        return kept(signature, **static)(*arguments)  # type: ignore[arg-type]
+        inner, outermost = kept(signature, **static)  # type: ignore[arg-type]
+        # JAX refuses options on a part of a larger program.
+        return (inner if is_staging() or is_traced(leaves) else outermost)(*arguments)
 
     return call
+
+
+def _options() -> dict[str, int | bool]:
+    """Settings with which a CPU compiles these programs in a half to a third of the time.
+
+    They run as fast, since their time goes on library products and plain loops.
+    """
+    if profile().memory or jax.config.values["jax_disable_most_optimizations"]:
+        return {}
+    # Later versions have only the slower emitters, and gain nothing from fewer modules.
+    older = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 2}
+    return {"xla_backend_optimization_level": 1} | (older if jax.__version_info__ < (0, 11) else {})

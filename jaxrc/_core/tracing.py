@@ -7,6 +7,7 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 
 from jaxrc._core.errors import InputError
 from jaxrc._core.types import Array, PyTree, Scalar
@@ -21,12 +22,7 @@ def is_traced(*trees: PyTree) -> bool:
 
 def is_staging() -> bool:
     """Whether JAX is recording operations, as under `jit`, even those on concrete values."""
-    return is_traced(_probe())
-
-
-@jax.jit
-def _probe() -> bool:
-    return False
+    return is_traced(checkpoint_name(0.0, "probe"))  # an operation that never has to compile
 
 
 def arrays_for(*trees: PyTree) -> ModuleType:
