@@ -61,7 +61,7 @@ def test_near_a_centre_the_supremum_is_the_length_of_the_gradient(make):
         value, grad = slopes(centre, signs)
         length = sum(np.sum(np.square(leaf)) for leaf in jax.tree.leaves(grad)) ** 0.5
         assert found - float(value) == pytest.approx(0.01 * length, rel=0.05)
-    default = bind(dataclasses.replace(cls, ascent=jaxrc.Ascent()), x, None, key=0)
+    default = bind(dataclasses.replace(cls, ascent=jaxrc.Ascent()), x, None, key=0, pad=False)
     assert (default.problem.solver.model.effort.restarts > 1) == (make is attention)
 
 
