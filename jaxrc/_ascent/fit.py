@@ -87,6 +87,7 @@ class Fit:
     shrink: jax.Array
     curvature: Point
     examples: Index
+    scans = True  # for `compiled`
 
     @staticmethod
     def of(model: Model, examples: int) -> "Fit | None":

@@ -29,36 +29,39 @@ def compiled(function: Callable[P, T], donate: tuple[int, ...] = ()) -> Callable
     and those not used lately are dropped.
     """
 
-    def program(signature: Hashable, **static: object) -> tuple[Callable[..., T], ...]:
+    def program(
+        signature: Hashable, scans: bool, /, **static: object
+    ) -> tuple[Callable[..., T], ...]:
         def own(*arguments: PyTree) -> T:
             return function(*arguments, **static)  # type: ignore[arg-type]
 
         own.__name__ = function.__name__
         inner = jax.jit(own, donate_argnums=donate)
-        return inner, jax.jit(own, donate_argnums=donate, compiler_options=_options())
+        return inner, jax.jit(own, donate_argnums=donate, compiler_options=quick_options(scans))
 
     recorded, others = (functools.lru_cache(size)(program) for size in (KEPT, 4 * KEPT))
 
     @functools.wraps(function)
     def call(*arguments: P.args, **static: P.kwargs) -> T:
-        nodes: set[type] = set()
-        leaves, tree = jax.tree.flatten(arguments, lambda node: bool(nodes.add(type(node))))  # type: ignore[func-returns-value]
+        nodes: list[object] = []
+        leaves, tree = jax.tree.flatten(arguments, lambda node: bool(nodes.append(node)))  # type: ignore[func-returns-value]
         signature = (tree, tuple(getattr(leaf, "shape", ()) for leaf in leaves), profile())
-        kept = recorded if Recording in nodes else others
-        inner, outermost = kept(signature, **static)  # type: ignore[arg-type]
+        kept = recorded if Recording in map(type, nodes) else others
+        scans = any(getattr(node, "scans", False) for node in nodes)
+        inner, outermost = kept(signature, scans, **static)  # type: ignore[arg-type]
         # JAX refuses options on a part of a larger program.
         return (inner if is_staging() or is_traced(leaves) else outermost)(*arguments)
 
     return call
 
 
-def _options() -> dict[str, int | bool]:
-    """Settings with which a CPU compiles these programs in a half to a third of the time.
+def quick_options(scans: bool) -> dict[str, int | bool]:
+    """Settings with which a CPU compiles in as little as a third of the time, and runs as fast.
 
-    They run as fast, since their time goes on library products and plain loops.
+    JAX 0.10 still has XLA's older emitters, which are the quickest. But their code for a scan with
+    little work in each step is up to ten times as slow, so an argument can say that it `scans`.
     """
     if profile().memory or jax.config.values["jax_disable_most_optimizations"]:
         return {}
-    # Later versions have only the slower emitters, and gain nothing from fewer modules.
-    older = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 2}
+    older = {"xla_cpu_use_fusion_emitters": scans, "xla_cpu_parallel_codegen_split_count": 2}
     return {"xla_backend_optimization_level": 1} | (older if jax.__version_info__ < (0, 11) else {})

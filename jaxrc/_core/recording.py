@@ -53,6 +53,11 @@ class Recording:
         floats = [dtype for dtype in dtypes if jnp.issubdtype(dtype, jnp.floating)]
         return max([0.0, *(float(jnp.finfo(dtype).eps) for dtype in floats)])
 
+    @property
+    def scans(self) -> bool:
+        """Whether it has a loop, for `compiled`."""
+        return any(eqn.primitive.name in ("scan", "while") for eqn in equations(self.code.jaxpr))
+
     def differs(self, found: Array, expected: Array) -> jax.Array:
         """Where two ways to evaluate the function differ by more than its rounding can explain."""
         share = max(1e-3, 16 * self.epsilon)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.ad_checkpoint import checkpoint_name
+from jax.typing import DTypeLike
 
 from jaxrc._core.errors import InputError
 from jaxrc._core.types import Array, PyTree, Scalar
@@ -28,6 +29,18 @@ def is_staging() -> bool:
 def arrays_for(*trees: PyTree) -> ModuleType:
     """NumPy, which keeps float64's range, or `jax.numpy` if anything is traced."""
     return jnp if is_traced(trees) else np
+
+
+def placed(value: Array | Scalar, dtype: DTypeLike) -> jax.Array:
+    """`jnp.asarray`, without the program that it would compile for each shape from the host."""
+    if isinstance(value, jax.Array) or is_staging():
+        return jnp.asarray(value, dtype)
+    return jax.device_put(np.array(value, dtype))
+
+
+def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
+    """`jnp.zeros`, likewise."""
+    return jnp.zeros(shape, dtype) if is_staging() else jax.device_put(np.zeros(shape, dtype))
 
 
 def known(value: Array | Scalar) -> Scalar:

@@ -45,7 +45,7 @@ class DeviceMatrix(Matrix):
 
     def dense(self) -> jax.Array:
         """The whole rescaled table."""
-        return self._part(0, len(self.values), 0, self.values.shape[1])
+        return self.rescale(self.values, self.values[:, :1] if self.shifted else None)
 
     def rescale(self, values: jax.Array, offset: jax.Array | None = None) -> jax.Array:
         """Rescale entries taken from `values`, given their rows' first ones if `shifted`."""

@@ -160,14 +160,16 @@ class Weighted(Wrapper):
     def _on(self, signs: Signs) -> Signs:
         return dataclasses.replace(signs, factors=self._times(signs.factors))
 
-    def _times(self, factors: Array | None) -> jax.Array:
+    def _times(self, factors: Array | None) -> Array:
         return product_of(self.factors, factors)
 
 
-def product_of(factors: Array, more: Array | None) -> jax.Array:
+def product_of(factors: Array, more: Array | None) -> Array:
     """Two sets of factors on the same signs, in the finer dtype."""
-    dtype = factors.dtype if more is None else np.result_type(factors.dtype, more.dtype)
-    return jnp.asarray(factors if more is None else factors.astype(dtype) * more.astype(dtype))
+    if more is None:
+        return factors
+    dtype = jax.dtypes.canonicalize_dtype(np.result_type(factors.dtype, more.dtype))
+    return factors.astype(dtype) * more.astype(dtype)
 
 
 def without_padding(solver: Solver, sample: Sample) -> Solver:

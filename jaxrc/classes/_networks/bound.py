@@ -11,7 +11,7 @@ from jaxrc._core.device import profile
 from jaxrc._core.keys import Words, subkey
 from jaxrc._core.numerics import ceil_pow2
 from jaxrc._core.pytree import pytree, settle
-from jaxrc._core.tracing import divisor, held, is_traced, known
+from jaxrc._core.tracing import divisor, held, is_traced, known, placed
 from jaxrc._core.types import Array, Scalar
 from jaxrc._data.resident import load
 from jaxrc._data.sample import Sample
@@ -72,7 +72,7 @@ def _solver(
     """The solver for examples with these factors, and its unit, which it chooses unless given."""
     closed, first = peeling.bounds(None if factors is None else factors[: sample.rows])
     unit = divisor(known(held(closed) / math.sqrt(len(peeling.x)))) if unit is None else unit
-    linear, drawn = None, jnp.array(False)
+    linear, drawn = None, placed(False, bool)
     if first is not None:
         linear = _linear(first, sample.height, peeling.outputs, unit)
         linear = linear if factors is None else linear.weighted(factors)

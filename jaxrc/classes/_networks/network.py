@@ -15,12 +15,11 @@ from jaxrc._core.checks import nonnegative
 from jaxrc._core.errors import InputError
 from jaxrc._core.numerics import common_unit, matmul
 from jaxrc._core.pytree import pytree, static
-from jaxrc._core.tracing import arrays_for, is_traced, known
+from jaxrc._core.tracing import arrays_for, is_traced, known, placed, zeros
 from jaxrc._core.types import Array, Index, PyTree, Scalar
 from jaxrc._data.matrix import Matrix
 from jaxrc._data.resident import DeviceMatrix
 from jaxrc.classes._exact.linear import LinearSolver
-from jaxrc.classes._networks.proof.activation import prove
 from jaxrc.sets import Ball, RowBall, Set, SpectralBall
 
 NORMS = ("frobenius", "spectral", "row_l1")
@@ -49,10 +48,9 @@ def forward(
     return jnp.asarray(values)
 
 
-@functools.cache
 def is_homogeneous(activation: str) -> bool:
     """Whether a positive factor passes through it."""
-    return prove(ACTIVATIONS[activation]).homogeneous
+    return activation == "relu"
 
 
 @pytree
@@ -181,7 +179,7 @@ class Perceptron(Model):
         if not self.head:
             return self
         shapes = [(self.outputs, len(self.anchor[-1])), (self.outputs,)][: len(self.head)]
-        anchor = self.anchor + tuple(jnp.zeros(shape, self.x.dtype) for shape in shapes)
+        anchor = self.anchor + tuple(zeros(shape, self.x.dtype) for shape in shapes)
         return dataclasses.replace(self, sets=self.sets + self.head, anchor=anchor, head=())
 
     @property
@@ -228,8 +226,8 @@ def network(
             unit = known(xp.minimum(unit, 1.0))
     head = tuple(each for each, _ in parts.pop()) if solve_head else ()
     sets, sizes = zip(*(part for layer in parts for part in layer), strict=True)
-    anchor = tuple(jnp.zeros(shape, table.dtype) for shape in sizes)
-    cast = functools.partial(jax.tree.map, lambda v: jnp.asarray(v, table.dtype))
+    anchor = tuple(zeros(shape, table.dtype) for shape in sizes)
+    cast = functools.partial(jax.tree.map, lambda v: placed(v, table.dtype))
     factors = cast(tuple(mixes)), cast(tuple(gains))
     return Perceptron(
         table.dense(), sets, anchor, *factors, head, layers.activation, layers.widths[-1], effort

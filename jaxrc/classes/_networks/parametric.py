@@ -19,7 +19,7 @@ from jaxrc._core.keys import probes
 from jaxrc._core.numerics import ceil_div
 from jaxrc._core.pytree import pytree, settle, static
 from jaxrc._core.recording import Recording
-from jaxrc._core.tracing import held, require
+from jaxrc._core.tracing import held, placed, require
 from jaxrc._core.types import Array, Index, PyTree, Scalar
 from jaxrc._data.resident import load
 from jaxrc._data.sample import Sample
@@ -119,7 +119,8 @@ class Parametric(Network):
         def scores(point: Point, x: jax.Array) -> jax.Array:
             return checked_scores(self.apply(layout.scatter(point, params), x), len(x))
 
-        one = recorded(lambda point, row: scores(point, row[None])[0], given, x[0])
+        row = jax.ShapeDtypeStruct(x.shape[1:], x.dtype)
+        one = recorded(lambda point, row: scores(point, row[None])[0], given, row)
         return _Opened(Described(one, layout.sets, layout.names(params), x, valid), given, scores)
 
     def model(self, sample: Sample) -> Modelled:
@@ -130,12 +131,13 @@ class Parametric(Network):
             lambda part: in_dtype("the weights", part, dtype), (centres, scales)
         )
         box = _BlackBox(
-            x, sets, given, centres, scales, one, jnp.ones((), dtype), np.zeros(len(sets), bool)
+            x, sets, given, centres, scales, one, placed(1, dtype), np.zeros(len(sets), bool)
         )
         affordable = max(2, _CHECKED_NUMBERS * len(x) // measured(box).kept)
-        some = x[:: ceil_div(len(x), min(_CHECKED_ROWS, affordable))]
+        stride = ceil_div(len(x), min(_CHECKED_ROWS, affordable))
+        some = jax.ShapeDtypeStruct((ceil_div(len(x), stride), *x.shape[1:]), x.dtype)
         whole = faster(recorded(scores, given, some, slopes=False))
-        anchor, flips, alike = _inspect(*held((box.on(some), whole)))
+        anchor, flips, alike = _inspect(*held((box, whole)), stride=stride)
         valid = valid * require(alike, MIXES_ROWS)
         box, unit = normalised(dataclasses.replace(box, anchor=anchor, flips=flips))
         if sample.traced:  # a bad radius is NaN, even where the scores do not show it
@@ -217,9 +219,11 @@ def _attends(jaxpr: Jaxpr) -> bool:
 
 
 @compiled
-def _inspect(box: _BlackBox, whole: Recording) -> tuple[Point, jax.Array, jax.Array]:
-    """The anchor, the flips, and whether the examples score together as they do alone."""
-    box = dataclasses.replace(box, anchor=_anchor(box))
+def _inspect(
+    box: _BlackBox, whole: Recording, *, stride: int
+) -> tuple[Point, jax.Array, jax.Array]:
+    """The anchor, the flips, and whether some examples score together as they do alone."""
+    box = dataclasses.replace(box.on(box.x[::stride]), anchor=_anchor(box))
 
     alike = rows_apart(box.one, whole, lambda key: box.parameters(box.random_point(key)), box.x)
     return box.anchor, _flips(box), alike

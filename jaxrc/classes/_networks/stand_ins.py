@@ -15,7 +15,7 @@ from jax import ShapeDtypeStruct as Like
 from jax import lax
 
 from jaxrc._ascent import Point
-from jaxrc._core.compiling import KEPT
+from jaxrc._core.compiling import KEPT, quick_options
 from jaxrc._core.errors import InputError
 from jaxrc._core.tracing import is_traced
 from jaxrc._core.types import Array
@@ -66,7 +66,7 @@ def _program(
         one, whole = jax.tree.unflatten(tree, leaves)
         return rows_apart(one, whole, draw, _stand_in(some, seed, data=True))
 
-    return jax.jit(apart)
+    return jax.jit(apart, compiler_options=quick_options(scans=False))
 
 
 def _stand_in(like: Like, seed: Array, data: bool = False) -> jax.Array:

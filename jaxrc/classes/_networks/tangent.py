@@ -16,7 +16,16 @@ from jaxrc._core.errors import InputError
 from jaxrc._core.keys import probes
 from jaxrc._core.numerics import norm
 from jaxrc._core.pytree import pytree, settle, static
-from jaxrc._core.tracing import divisor, held, in_units, is_traced, known, require
+from jaxrc._core.tracing import (
+    arrays_for,
+    divisor,
+    held,
+    in_units,
+    is_traced,
+    known,
+    placed,
+    require,
+)
 from jaxrc._core.types import Array, PyTree, Scalar
 from jaxrc._data.sample import Sample
 from jaxrc._data.scaling import check_finite
@@ -211,14 +220,20 @@ class Tangent(FunctionClass):
         point = self._point()
         sets, radii = zip(*(each.unit() for each in self._layout().sets), strict=True)
         lengths = lengths_of(point)
-        finite = jnp.isfinite(lengths)
+        xp = arrays_for(lengths)
+        lengths = xp.asarray(lengths)
+        finite = xp.isfinite(lengths)
         valid = require(
             finite.all(),
             lambda: f"params has NaN or infinity in {self._names()[finite.argmin()]!r}",
         )
         if self.constraint is None:
             unit = divisor(held(known(lengths.max())))
-            return point, Steps(sets, lengths / unit), unit * self.radius * valid
+            return (
+                point,
+                Steps(sets, placed(lengths / unit, lengths.dtype)),
+                unit * self.radius * valid,
+            )
         unit = divisor(held(sum(radii)))
         shares = jnp.stack([jnp.asarray(radius / unit, lengths.dtype) for radius in radii])
         return point, Steps(sets, shares), unit * valid

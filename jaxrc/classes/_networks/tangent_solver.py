@@ -18,12 +18,12 @@ from jaxrc._core.keys import Words, probes
 from jaxrc._core.numerics import fold_pieces, norm, root, rounding_room
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.recording import Recording
-from jaxrc._core.tracing import divisor, held, in_units, require
+from jaxrc._core.tracing import divisor, held, in_units, placed, require
 from jaxrc._core.types import Array, Index, PyTree, Scalar
 from jaxrc._data.scaling import unit_for
 from jaxrc._signs import Given, Signs
 from jaxrc.classes._networks.applying import faster
-from jaxrc.classes.base import ScoreRange, Solver, Suprema, solved
+from jaxrc.classes.base import ScoreRange, Solver, Suprema
 from jaxrc.sets import Set
 
 NOT_FINITE = "the model's gradient is not finite at these parameters, for some example"
@@ -138,11 +138,11 @@ class TangentSolver(Solver):
 
     def normalised(self, key: Words) -> tuple[Self, float]:
         """The solver whose suprema are of size about 1, and their unit."""
-        found = solved(self, Given.of(probes(1, *self.footprint[:2])), key)
-        size = float(abs(found.plus[0, 0])) + float(abs(found.minus[0, 0]))
+        size = float(_size(self, probes(1, *self.footprint[:2]), key))
         require(math.isfinite(size), NOT_FINITE)
         unit = unit_for(size)
-        steps = dataclasses.replace(self.steps, radii=self.steps.radii / unit)
+        radii = placed(np.asarray(self.steps.radii) / unit, self.steps.radii.dtype)
+        steps = dataclasses.replace(self.steps, radii=radii)
         return dataclasses.replace(self, steps=steps), unit
 
 
@@ -179,6 +179,12 @@ def _map(function: Callable[[jax.Array], PyTree], values: jax.Array, together: i
 def lengths_of(point: Point) -> Annotated[jax.Array, "sets"]:
     """The Euclidean norm of each array, whatever its size."""
     return jnp.stack([size * norm(z, 2) for z, size in map(_rescaled, point)])
+
+
+@compiled
+def _size(solver: TangentSolver, probe: Array, key: Words) -> jax.Array:
+    found = solver.solve(Given.of(probe), key)
+    return jnp.sum(abs(found.plus) + abs(found.minus))
 
 
 @compiled

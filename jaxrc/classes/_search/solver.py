@@ -28,7 +28,7 @@ from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Words, subkey
 from jaxrc._core.numerics import ceil_div, ceil_pow2, even_step, floor_pow2
 from jaxrc._core.pytree import pytree
-from jaxrc._core.tracing import in_units, is_traced
+from jaxrc._core.tracing import in_units, is_traced, placed
 from jaxrc._core.types import Array, Index, PyTree, Scalar
 from jaxrc._data.sample import Sample
 from jaxrc._data.scaling import unit_for
@@ -106,7 +106,7 @@ def normalised(model: M) -> tuple[M, Scalar]:
     """`model` with its field `gain` set to bring its scores to size about 1; and their unit."""
     peak = _peak(lax.stop_gradient(model), step=measured(model).step(1))
     unit = peak if is_traced(peak) else unit_for(float(peak))
-    return dataclasses.replace(model, gain=jnp.asarray(1 / unit, peak.dtype)), unit  # type: ignore[type-var]
+    return dataclasses.replace(model, gain=placed(1 / unit, peak.dtype)), unit  # type: ignore[type-var]
 
 
 @compiled
@@ -131,7 +131,7 @@ def in_dtype(name: str, size: Array | Scalar, dtype: np.dtype) -> jax.Array:
                 f"{name} have size {peak:.0e}, which is out of {dtype}'s range: "
                 "pass x as float64, or rescale the model"
             )
-    return jnp.asarray(size, dtype)
+    return placed(size, dtype)
 
 
 @pytree
@@ -211,6 +211,8 @@ class AscentSolver(Solver):
         def search(signs: jax.Array) -> Found:
             return self.search.maximise(model, signs, key, self.fit, stretch)
 
+        if len(sides) == 1:
+            return jax.tree.map(lambda part: part[None], search(sides[0]))
         if flips is None:
             return lax.map(search, sides)
 

@@ -135,7 +135,8 @@ def test_the_moments_hold_and_are_sharp_with_many_directions(x):
 )
 def test_what_is_proved_about_an_activation(function, odd, homogeneous):
     found, z = prove(function), np.linspace(-3, 3, 601)
-    assert (found.odd, found.homogeneous) == (odd, homogeneous)
+    only_kinks = not found.offset and any(not split.rest[:-1].any() for split in found.splits)
+    assert (found.odd, only_kinks) == (odd, homogeneous)
     with jax.enable_x64(True):
         values = np.asarray(function(z))
     for linear, kink, rest in found.splits:

@@ -53,11 +53,6 @@ class Activation:
     is_tanh: bool = False
 
     @property
-    def homogeneous(self) -> bool:
-        """Whether φ(tz) = tφ(z) for t ≥ 0, as for ReLU."""
-        return not self.offset and any(not split.rest[:-1].any() for split in self.splits)
-
-    @property
     def slopes(self) -> np.ndarray:
         """A table of its Lipschitz constants."""
         return np.min([abs(linear) + abs(kink) + rest for linear, kink, rest in self.splits], 0)
