@@ -164,16 +164,15 @@ def haircut(found: "jaxrc.Haircut") -> Figure:
         label="sign-flip threshold (approximate)",
     )
     haircuts = np.repeat(np.where(passable, found.ras_haircuts[best], np.nan), 2)
-    label = f"RAS haircut: {found.ras_haircut:.2f} on all {found.periods:,} periods"
+    label = f"RAS haircut: {found.ras_haircut:.2f} on {found.periods:,} periods"
     axes.plot(haircuts, np.ravel([places - 0.5, places + 0.5], "F"), "C3--", label=label)
     names = [_text(found.columns[j][:40]) if found.columns else str(j) for j in best]
     for i, live in enumerate(found.live_periods[best]):
-        remarks = [f"{live:,} periods"] * int(live != found.periods)
+        remarks = [f"{live:,} of {found.periods:,}"] * int(live != found.periods)
         remarks += [] if passable[i] else ["not judged"]
         names[i] += f" ({', '.join(remarks)})" * bool(remarks)
     axes.set_yticks(places, names)
-    axes.set_xlabel("annualised Sharpe ratio")
-    axes.invert_yaxis()
+    axes.set(xlabel="annualised Sharpe ratio", ylim=(len(best) - 0.5, -0.5))
     return _with_legend(figure)
 
 

@@ -144,6 +144,8 @@ def _from_host(name: str, data: Any) -> np.ndarray:
             raise InputError(f"column {column!r} of {name} holds {dtype}, not numbers; drop it")
     try:
         array = data if isinstance(data, np.memmap) else np.asarray(data)
+        if array.dtype == object and hasattr(data, "isna"):  # pandas' NA is no float
+            return data.to_numpy(float, na_value=np.nan)
         return array.astype(float) if array.dtype == object else array
     except jax.errors.TracerArrayConversionError:
         return jnp.asarray(data)  # type: ignore[return-value]

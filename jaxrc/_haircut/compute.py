@@ -86,14 +86,16 @@ def haircut(
     histories, sharpe = table.histories, table.sharpe[table.judged]
     periods, live, annual = histories.periods, histories.counts, math.sqrt(per_year)
     length, reason, dependent = _block_length(histories, block_rows, least)
-    lengths = np.minimum(length, live // least)
+    longest = live // least
+    lengths = np.where(histories.apart & (block_rows is None), longest, np.minimum(length, longest))
     test = flip_test(histories, sharpe * np.sqrt(live), lengths, key=key, delta=delta, draws=draws)
     complexity = _complexity(histories, sharpe, key, draws)
     notes = table.notes
     if dependent:
+        widest = test.widening[~histories.apart].max()
         notes += (
             "The returns are serially dependent, which widens standard errors by up to "
-            f"{test.widening.max():.1f} times. The RAS haircut assumes independent periods, so it "
+            f"{widest:.1f} times. The RAS haircut assumes independent periods, so it "
             "is no guarantee here; a strategy passes it only if it also passes the sign-flip test.",
         )
     p_values, inflation = np.ones(len(table.live)), np.full(len(table.live), math.inf)

@@ -7,6 +7,7 @@ from statistics import NormalDist
 import numpy as np
 
 _TOLERATED = 0.1  # the correlation between adjacent blocks that is left to `leakage`
+PERSISTENT = 0.8  # a lag-1 autocorrelation that suggests a rate or a level
 _FALSE_ALARM = 0.005  # for each test at each length
 
 
@@ -53,9 +54,15 @@ class Histories:
         plain = np.einsum("tj,tj->j", self.values[1:], self.values[:-1], dtype=float) / self.energy
         return plain + (1 + 4 * plain) / self.counts
 
+    @cached_property
+    def apart(self) -> np.ndarray:
+        """Which series drift, as a cash rate does among funds, and so say nothing of the rest."""
+        own = self.persistence
+        return (own > PERSISTENT) & (own - np.median(own) > 0.5 + 2 / np.sqrt(self.counts))
+
     def average(self, each: np.ndarray) -> float:
-        """The mean of a figure over the series, in which long ones count for more."""
-        return float(np.average(each, weights=self.counts))
+        """The mean of a figure over the series that are not `apart`. Long ones count for more."""
+        return float(np.average(each, weights=self.counts * ~self.apart))
 
     def blocks(self, lengths: np.ndarray) -> "Histories":
         """The sums over blocks of each series' own length, dated by their first period.
@@ -99,8 +106,9 @@ def choose_length(histories: Histories, least_blocks: int) -> tuple[int, str]:
 
     Lengths 1, 2, 4, ... are all tried, because weak and slow dependence shows only in long blocks.
     """
-    longest = int(histories.counts.max()) // least_blocks
-    length, chosen, series = 1, 1, Histories(histories.values, histories.counts)
+    usual = ~histories.apart if histories.apart.any() else slice(None)
+    series = Histories(histories.values[:, usual], histories.counts[usual])
+    length, chosen, longest = 1, 1, int(series.counts.max()) // least_blocks
     while length <= longest:
         if not (enough := series.counts >= least_blocks * length).all():
             series = Histories(series.values[:, enough], series.counts[enough])
@@ -139,7 +147,7 @@ def leakage(histories: Histories, blocks: Histories, lengths: np.ndarray) -> np.
     phi += 1 / periods + phi**2 * np.sqrt((1 - phi**2) / periods)
     phi = np.clip(phi, 0, 1 - 0.1 / periods)
     autoregressive = 1 / (1 - 2 * phi * (1 - phi**lengths) / (lengths * (1 - phi**2)))
-    return np.maximum(autoregressive, 1 + 2 * blocks.average(blocks.persistence))
+    return np.maximum(autoregressive, 1 + 2 * histories.average(blocks.persistence))
 
 
 def _correlated(blocks: Histories) -> bool:

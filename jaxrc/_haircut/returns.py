@@ -11,13 +11,12 @@ from jaxrc._core.types import ArrayLike
 from jaxrc._data.matrix import Source
 from jaxrc._data.sample import as_array, as_labels, column_names
 from jaxrc._data.scaling import refuse_non_finite
-from jaxrc._haircut.dependence import Histories
+from jaxrc._haircut.dependence import PERSISTENT, Histories
 
 MIN_PERIODS = 20
 MAX_CELLS = 2**29  # the work holds about 32 bytes for each
 
 _PRICE = 0.5  # no return stays positive and is typically this large
-_PERSISTENT = 0.8
 # Mean over standard deviation, per period. No risky strategy comes near the first, which a fixed
 # yield passes even if it is computed from rounded prices or accrues by the day. No price stays
 # within the second.
@@ -90,7 +89,7 @@ def standardise(
         raise InputError(f"no strategy can be judged. {' '.join(notes)}")
     histories = found.histories(judged)
     doubtful = np.zeros(len(flat), bool)
-    doubtful[judged] = (histories.persistence > _PERSISTENT) | (found.low[judged] >= 0)
+    doubtful[judged] = (histories.persistence > PERSISTENT) | (found.low[judged] >= 0)
     if doubtful.any():
         notes.append(
             f"Check {_named(doubtful, known)}: values that never lose, or change slowly, suggest a "
@@ -146,7 +145,7 @@ def _refuse_prices(found: _Columns, names: Names) -> None:
     # Prices in a small unit differ from one cash rate in that every column is like that.
     if small.any() and not (
         (prices == varied).all()
-        and (found.histories(np.flatnonzero(prices)).persistence > _PERSISTENT).all()
+        and (found.histories(np.flatnonzero(prices)).persistence > PERSISTENT).all()
     ):
         prices &= ~small
     if prices.any():

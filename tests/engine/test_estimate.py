@@ -129,6 +129,7 @@ def with_value(value):
         (with_value(-np.inf), "infinity at row 4321"),
         (jnp.asarray(with_value(np.nan)), "NaN at row 4321"),
         (np.ma.masked_less(X, 0), "NaN"),
+        (pd.DataFrame(X, dtype="Float64").mask(X < 0), "NaN"),
         (list(np.ma.masked_less(X, 0)), "NaN"),
         (np.zeros((0, 3)), "empty"),
         (np.zeros((3, 0)), "empty"),

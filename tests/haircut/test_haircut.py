@@ -89,6 +89,14 @@ def test_one_dependent_strategy_lengthens_the_blocks_and_raises_its_own_threshol
     assert found.inflation[0] > 1.8 > found.inflation[1:].max()
 
 
+def test_a_cash_rate_does_not_raise_the_thresholds_of_the_rest():
+    cash = 0.003 + 0.001 * np.sin(np.arange(T) / 20)
+    found, without = haircut(with_column(cash)), haircut(NOISE[:, 1:])
+    np.testing.assert_allclose(found.flip_thresholds[:-1], without.flip_thresholds, rtol=0.03)
+    assert found.inflation[-1] > 5
+    assert "Check column 19" in found.notes[0]
+
+
 def test_each_strategy_is_judged_on_its_own_periods():
     x = ragged(NOISE + np.linspace(0, 0.03, N), 0)
     x[:-6, 1], x[-6:, 1] = np.nan, [0.04, 0.03, 0.05, 0.02, 0.03, 0.04]
