@@ -63,5 +63,5 @@ def quick_options(scans: bool) -> dict[str, int | bool]:
     """
     if profile().memory or jax.config.values["jax_disable_most_optimizations"]:
         return {}
-    older = {"xla_cpu_use_fusion_emitters": scans, "xla_cpu_parallel_codegen_split_count": 2}
+    older = {"xla_cpu_use_fusion_emitters": scans, "xla_cpu_parallel_codegen_split_count": 4}
     return {"xla_backend_optimization_level": 1} | (older if jax.__version_info__ < (0, 11) else {})

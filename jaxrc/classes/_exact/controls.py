@@ -47,27 +47,27 @@ class Tails(NamedTuple):
     @classmethod
     def of(cls, signs: Signs, powers: Annotated[jax.Array, "4 columns"]) -> "Tails":
         """From the sums over rows of each column's 2nd, 4th, 6th and 8th powers."""
-        size = powers[3].sum()
+        largest, *_, size = powers.max(1)
         held = (_POWERS[0] < size) & (size < _POWERS[1])
+        largest = jnp.where(held, largest, 1)
+        gain = 1 / largest  # its fourth power alone could vanish
         powers = jnp.where(held, powers, 1)
-        largest = powers[0].max()
-        shares = powers[0] / largest
-        fourth, sixth, eighth = (jnp.sum(shares**k) for k in (2, 3, 4))
-        # The columns that compete for the maximum: their usual variance, and their number.
-        variance, rivals = largest * eighth / sixth, signs.outputs * fourth**2 / eighth
-        gain = 1 / variance  # its fourth power alone could vanish
         a, b, c, d = (math.prod([row, *[gain] * k]) for k, row in enumerate(powers, 1))
         if signs.law == GAUSSIAN:  # its cumulants past the second are 0
             b = c = d = 0 * a
-        added = jnp.stack(
-            [a, 3 * a**2, 15 * a**3 + 16 * c, 105 * a**4 + 140 * b**2 + 448 * a * c]
-        ).sum(1)
-        taken = jnp.stack([0 * a, 2 * b, 30 * a * b, 420 * a**2 * b + 272 * d]).sum(1)
-        held &= added[3] + taken[3] < _CANCELLING * (added[3] - taken[3])
+        added, taken = 105 * a**4 + 140 * b**2 + 448 * a * c, 420 * a**2 * b + 272 * d
+        means = [a, 3 * a**2 - 2 * b, 15 * a**3 + 16 * c - 30 * a * b, added - taken]
+        # One sum for them all, since each would be a kernel to compile.
+        sums = jnp.stack([*means, added + taken, a**2, a**3, a**4]).sum(1)
+        terms, fourth, sixth, eighth = sums[4:]
+        held &= terms < _CANCELLING * sums[3]
+        # The columns that compete for the maximum: their usual variance, and their number.
+        usual, rivals = eighth / sixth, signs.outputs * fourth**2 / eighth
         fit, below = (np.asarray(part, powers.dtype) for part in _gaussian_model())
-        weights = matmul(fit, jnp.exp(jnp.maximum(rivals - 1, 1) * below)) * jnp.sqrt(variance)
-        weights = jnp.where(held, weights, 0)
-        return cls(weights, variance, signs.outputs * jnp.sum(weights * (added - taken)))
+        weights = matmul(fit, jnp.exp(jnp.maximum(rivals - 1, 1) * below))
+        orders = np.arange(1, ORDERS + 1, dtype=powers.dtype)
+        weights = jnp.where(held, weights * jnp.sqrt(largest * usual) / usual**orders, 0)
+        return cls(weights, largest, signs.outputs * jnp.sum(weights * sums[:ORDERS]))
 
     def total(self, sums: jax.Array) -> jax.Array:
         """Σ P(z) over the entries of `sums`."""
