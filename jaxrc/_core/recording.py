@@ -19,6 +19,8 @@ from jaxrc._core.jaxprs import equations, walk
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.types import Array, PyTree
 
+_INTRICATE = ("scan", "while", "tan", "atan", "sin", "cos", "exp", "log", "erf", "pow")
+
 
 @dataclasses.dataclass(frozen=True)
 class Code:
@@ -54,9 +56,9 @@ class Recording:
         return max([0.0, *(float(jnp.finfo(dtype).eps) for dtype in floats)])
 
     @property
-    def scans(self) -> bool:
-        """Whether it has a loop, for `compiled`."""
-        return any(eqn.primitive.name in ("scan", "while") for eqn in equations(self.code.jaxpr))
+    def intricate(self) -> bool:
+        """Whether it has a loop or a transcendental function: see `quick_options`."""
+        return any(eqn.primitive.name.startswith(_INTRICATE) for eqn in equations(self.code.jaxpr))
 
     def differs(self, found: Array, expected: Array) -> jax.Array:
         """Where two ways to evaluate the function differ by more than its rounding can explain."""

@@ -81,7 +81,7 @@ class _Walks(Solver):
 
     order: Annotated[Array, "columns rows"]
     live: Array | None
-    scans = True  # for `compiled`
+    intricate = True  # see `quick_options`
 
     def solve(self, signs: Signs, key: Words) -> Suprema:
         plain = signs.factors is None

@@ -22,7 +22,7 @@ from jaxrc._ascent import (
     correlation,
     reflect,
 )
-from jaxrc._core.compiling import compiled
+from jaxrc._core.compiling import briefly, compiled
 from jaxrc._core.device import profile
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Words, subkey
@@ -109,7 +109,7 @@ def normalised(model: M) -> tuple[M, Scalar]:
     return dataclasses.replace(model, gain=placed(1 / unit, peak.dtype)), unit  # type: ignore[type-var]
 
 
-@compiled
+@briefly
 def _peak(model: Model, *, step: int) -> jax.Array:
     points = jax.vmap(model.random_point)(jax.random.split(jax.random.key(0), 3))
     points = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), model.anchor, points)
