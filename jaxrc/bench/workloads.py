@@ -53,13 +53,15 @@ def make_class(workload: Workload) -> FunctionClass:
 def ours(workload: Workload, x: np.ndarray) -> Contender:
     """The public call, from the NumPy array, with its checks and transfers.
 
-    Under `jit` the array is on the device beforehand, as it would be in a training step.
+    Under `jit` the array is on the device beforehand, as it would be in a training step. So it is
+    on a GPU, where every peer starts from there too.
     """
     cls, y = make_class(workload), labels(len(x)) if workload.cls == "ramp" else None
     call = jaxrc.run if workload.interface == "run" else jaxrc.estimate
-    data: np.ndarray | jax.Array = x
+    placed = workload.interface == "jit" or jax.default_backend() != "cpu"
+    data = jax.device_put(x) if placed else x
     if workload.interface == "jit":
-        call, data = jax.jit(call, static_argnames=("draws", "signs")), jax.device_put(x)
+        call = jax.jit(call, static_argnames=("draws", "signs"))
 
     def run(seed: int, draws: int) -> tuple[float, float]:
         found = call(cls, data, y, key=seed, draws=draws, signs=workload.signs)

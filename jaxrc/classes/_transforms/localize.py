@@ -157,11 +157,21 @@ def _axes(cls: FunctionClass, sample: Sample) -> tuple[jax.Array, Array, Scalar]
         sizes, axes = xp.linalg.eigh(matrix)
         unit = unit * require(sizes[0] >= -1e-2 * sizes.sum(), NOT_PSD)
     else:
-        axes, sizes, _ = xp.linalg.svd(matrix, full_matrices=False)
+        axes, sizes = _singular(matrix)
     real = sizes > 4 * xp.finfo(matrix.dtype).eps * sizes.max()
     lengths = xp.where(real, xp.where(real, sizes, 1) ** (0.5 if squared else 1), 0)
     count = sample.height if squared else min(sample.height, matrix.shape[1])
     return jnp.asarray(padded(axes, (sample.height, count)), dtype), padded(lengths, (count,)), unit
+
+
+def _singular(matrix: Array) -> tuple[Array, Array]:
+    """The left singular vectors and the singular values."""
+    if isinstance(matrix, np.ndarray) and len(matrix) > 2 * matrix.shape[1]:
+        # Several times quicker, with eight digits left if no axis is far shorter than the rest.
+        squares, turn = np.linalg.eigh(matrix.T @ matrix)
+        if squares[0] > 1e-8 * squares[-1]:
+            return matrix @ (turn / squares**0.5), squares**0.5
+    return tuple(arrays_for(matrix).linalg.svd(matrix, full_matrices=False)[:2])
 
 
 def _ball_problem(
