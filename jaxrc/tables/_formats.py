@@ -8,6 +8,7 @@ import os
 import zipfile
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import IO
 
 import numpy as np
 import polars as pl
@@ -35,19 +36,21 @@ def load(path: str, kind: str, options: TableOptions, chunk_cells: int | None = 
                 source = file.read().encode()
                 return _frame(pl.scan_ndjson(source, infer_schema_length=None), stored)
             if kind == "arff":
-                from scipy.io.arff import loadarff  # slow to import
-
-                data, _ = loadarff(file)
-                columns = {name: data[name] for name in data.dtype.names}
-                text = pl.col(pl.Binary).cast(pl.String).str.strip_chars("'")
-                return _frame(pl.LazyFrame(columns).with_columns(text), stored)
+                return _frame(_arff(file), stored)
             return raw_text(file, stored, options)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, CalamineError) as error:
         raise ValueError(f"This cannot be read as {kind}: {error}".splitlines()[0]) from error
-    except (NotImplementedError, StopIteration, IndexError) as error:
-        if kind != "arff":
-            raise
-        raise ValueError("This is no dense ARFF without strings. Save it as CSV.") from error
+
+
+def _arff(file: IO[str]) -> pl.LazyFrame:
+    from scipy.io.arff import loadarff  # slow to import
+
+    try:
+        data, _ = loadarff(file)
+    except (NotImplementedError, StopIteration, IndexError, ValueError) as error:
+        raise ValueError(f"This is no dense ARFF without strings ({error}). Use CSV.") from error
+    columns = ((name, data[name]) for name in data.dtype.names)
+    return pl.LazyFrame({name: x if x.dtype == float else x.astype(str) for name, x in columns})
 
 
 def _excel(path: str, stored: int, options: TableOptions) -> RawTable:

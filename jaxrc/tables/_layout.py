@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +39,10 @@ class _Row(NamedTuple):
     numbers: np.ndarray  # NaN for a cell that is missing or text
     text: np.ndarray
 
+    @property
+    def is_title(self) -> bool:
+        return self.text[0] and not any(self.cells[1:]) and not is_date(self.cells[0])
+
     def __str__(self) -> str:
         return f"Line {self.line} ({quote(', '.join(self.cells))})"
 
@@ -61,9 +65,8 @@ def find_layout(head: list[str], skipped: int, options: TableOptions) -> Layout:
     """The layout of a table from its first lines, `head`, which follow `skipped` others."""
     separator = _SEPARATORS.get(options.separator) or _separator(head)
     found = list(split(head, separator, skipped + 1))
-    some, flat = (
-        pl.Series([x for _, row in found for x in row[:n]], dtype=str) for n in (100, None)
-    )
+    flat = pl.Series([cell for _, cells in found for cell in cells], dtype=pl.String)
+    some = flat.gather_every(1 + len(flat) // 20_000)
     lead = parse(some, ",")[1].sum() - parse(some, ".")[1].sum()
     marks = {"point": ".", "comma": ",", "auto": "." if lead > 0 else "," if lead < 0 else ""}
     mark, ends = marks[options.decimal], list(accumulate(len(cells) for _, cells in found))
@@ -74,14 +77,11 @@ def find_layout(head: list[str], skipped: int, options: TableOptions) -> Layout:
     rows, width = top.rows, len(top.numeric)
     if first == len(rows):
         raise InputError("There are no rows below the header.")
-    if (
-        separator == ","
-        and options.separator == "auto"
-        and (titles == first or not top.fits[titles])
-    ):
+    named = titles < first
+    if separator == "," and options.separator == "auto" and not (named and top.fits[titles]):
         top.check_commas(first)
-    top.check_titles(titles, titles < first or options.header == "no", skipped)
-    first += top.further_names(first, not options.rows) if titles < first else 0
+    top.check_titles(titles, named or options.header == "no", skipped)
+    first += top.further_names(first, not options.rows) if named else 0
 
     header = [top.names(i) or [""] * width for i in range(titles, first)]
     names = [" ".join(filter(None, parts)) for parts in zip(*header, strict=True)] or None
@@ -136,9 +136,7 @@ class _Top:
         self.words = [row.text[j].any() for row, j in zip(rows, kept, strict=True)]
 
     def below(self, i: int) -> list[_Row]:
-        return [
-            row for row, fits in zip(self.rows[i + 1 :], self.fits[i + 1 :], strict=True) if fits
-        ]
+        return list(compress(self.rows[i + 1 :], self.fits[i + 1 :]))
 
     def whole(self, rows: list[_Row], columns: np.ndarray) -> float:
         """The share of the numbers in those rows and columns that are written as whole ones."""
@@ -190,10 +188,8 @@ class _Top:
                 first -= 1
             if not fits[first]:
                 return (first + 1 if header == "no" else first), first + 1
-        while rows[first].text[0] and not (any(rows[first].cells[1:]) or len(self.numeric) == 1):
-            if is_date(rows[first].cells[0]):
-                break
-            first += 1  # a padded title after all
+        while len(self.numeric) > 1 and rows[first].is_title:
+            first += 1
         if header == "no" or (header == "auto" and not self.holds_names(first)):
             return first, first
         return first, first + 1
@@ -209,9 +205,8 @@ class _Top:
         indexed = not corner and all(map(_WHOLE.fullmatch, leading))
         if not corner and leading[-1] and all(leading[2:]) and not self.numeric[0]:
             return True
-        words |= (
-            row.text[0] and corner.isalpha() and all(re.search(r"\d", cell) for cell in leading)
-        )
+        # A word above numbered labels, as "item" is above q1 and q2, may be a name.
+        words |= row.text[0] and corner.isalpha() and all(re.search(r"\d", x) for x in leading)
         if indexed and len(set(leading)) == len(leading) > 1 + (leading[0] != "0"):
             return True
         body, whole = np.array([each.numbers[own] for each in below]), self.whole(below, own)

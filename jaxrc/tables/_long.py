@@ -1,5 +1,6 @@
 """Long tables, which have a column of names and one row for each name and period."""
 
+from functools import reduce
 from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 
@@ -25,11 +26,8 @@ def check_not_long(raw: RawTable, ends: list[Block], roles: Roles, options: Tabl
     # Beside a row label and few values, whole numbers can be names too.
     narrow = raw.shape[1] <= _WIDEST and len(roles.data) <= 4 and (roles.keys or texts)
     wholes = [j for j in range(raw.shape[1] * bool(narrow)) if is_whole(sample.numbers[:, j])]
-    if not (
-        names := [j for j in texts + [j for j in wholes if j not in first] if j not in dropped]
-    ):
-        return
-    cells = {j: spell(ends, j) for j in [*names, *roles.keys[:_WIDEST]]}
+    names = [j for j in texts + [j for j in wholes if j not in first] if j not in dropped]
+    cells = {j: spell(ends, j) for j in names and names + roles.keys[:_WIDEST]}
     repeating = [j for j, x in cells.items() if 1 < x.n_unique() <= 0.75 * len(x)]
     for j in sorted({*names} & {*repeating}, key=lambda j: (j not in texts, cells[j].n_unique())):
         others = [k for k in repeating if k != j and not {j, k} <= {*roles.data} - {*texts}]
@@ -46,34 +44,25 @@ def check_not_long(raw: RawTable, ends: list[Block], roles: Roles, options: Tabl
 
 def pivot(values: np.ndarray, names: pl.Series, keys: list[pl.Series], by: str) -> RawTable:
     """The wide table, with a column for each of the `names` and a row for each period."""
-    if (names == "").any():
-        raise InputError(f"Row {(names == '').arg_max() + 1} has no name in {by}.")  # type: ignore[operator]
+    if (unnamed := names.index_of("")) is not None:
+        raise InputError(f"Row {unnamed + 1} has no name in {by}.")
     series, own = _codes(names)
-    # A row number is no period, since no two names share it.
+    # A row number is no period, since no two names share it. Several columns may make up one.
     shared = [x for x in keys if x.n_unique() < len(x)]
-    dates = [x for x in keys if is_date(x[0])]
-    choices = [
-        *dates,
-        *shared,
-        *([sum((" " + x for x in shared[1:]), shared[0])] if shared else ()),
-    ]
+    choices = [x for x in keys if is_date(x[0])] + shared
+    choices += [reduce(lambda a, b: a + " " + b, shared)] if shared else []
     if not choices:
         if names.unique_counts().n_unique() > 1:
-            raise InputError(
-                f"Add a column of dates or items: the series in {by} differ in length."
-            )
-        choices = [
-            names.to_frame("a").select(pl.int_range(pl.len()).over("a").cast(str) + "")[:, 0]
-        ]
+            raise InputError(f"The series in {by} differ in length. Add a column of periods.")
+        turns = names.to_frame("name").select(pl.row_index().over("name"))
+        choices = [turns.to_series().cast(str)]
     for labels in choices:
         periods, places = _codes(labels)
-        twice = pl.Series(places * len(series) + own).is_duplicated()
-        if not twice.any():
+        if not (twice := pl.Series(places * len(series) + own).is_duplicated().arg_true()).len():
             break
     else:
-        i = twice.arg_max() or 0
         raise InputError(
-            f"{quote(names[i])} has several rows for {quote(labels[i])}, from row {i + 1}."
+            f"{quote(names[twice[0]])} has several rows for {quote(labels[twice[0]])}."
         )
     _limits.check_unpacked(_limits.CELL_BYTES * len(periods) * len(series), values.nbytes)
     table = np.full((len(periods), 1 + len(series)), np.nan)
@@ -105,6 +94,4 @@ def _in_order(periods: pl.Series, places: np.ndarray, own: np.ndarray) -> np.nda
     except CycleError:
         if not is_date(periods[0]):
             return np.arange(len(periods))
-        raise InputError(
-            "The series' dates are in unlike orders. Write them as 2024-01-31."
-        ) from None
+        raise InputError("The dates are in no one order. Write them as 2024-01-31.") from None

@@ -28,24 +28,21 @@ class Census:
 
     def add(self, values: np.ndarray, sums: bool = False) -> None:
         """Count a chunk (rows, width), with the columns' `sums` if asked."""
-        size = np.maximum(values.max(0).astype(float), -values.min(0).astype(float))
-        gappy = np.flatnonzero(np.isnan(size))
-        gaps = np.isnan(values[:, gappy])
-        self.missing[gappy] += gaps.sum(0)
+        gaps = np.isnan(values)
+        self.missing += np.count_nonzero(gaps, 0) if gaps.any() else 0
         self.complete.append(~gaps.any(1))
         self.total += np.nansum(values, 0, float) if sums else 0
-        if (suspects := np.flatnonzero(~(size < 99))).size:
-            part = values[:, suspects].astype(float, copy=False)
-            rows, columns = np.nonzero(matches(part, _CODES))
-            np.add.at(
-                self.codes, suspects[columns], np.isclose(part[rows, columns, None], _CODES, 1e-7)
-            )
-            part[rows, columns] = 0
-            size[suspects] = np.fmax.reduce(np.abs(part), 0, initial=0)
-        self.largest = np.maximum(self.largest, size)
+        low, high = (ends.reduce(values, 0).astype(float) for ends in (np.fmin, np.fmax))
+        size, suspects = np.fmax(high, -low), np.flatnonzero((low <= -99) | (high >= 999))
+        part = values[:, suspects].astype(float, copy=False)
+        rows, at = np.nonzero(matches(part, _CODES))
+        np.add.at(self.codes, suspects[at], np.isclose(part[rows, at, None], _CODES, 1e-7))
+        part[rows, at] = 0
+        size[suspects] = np.fmax.reduce(np.abs(part), 0)
+        self.largest = np.fmax(self.largest, size)
 
-    def check_codes(self, options: TableOptions) -> None:
-        """Refuse likely codes, unless the options say what they are."""
+    def check(self, options: TableOptions, gap: str = "") -> None:
+        """Refuse likely codes and missing cells, the first at `gap`, unless the options allow."""
         found, rows = self.codes.sum(0), sum(map(len, self.complete))
         beyond = np.abs(_CODES) / np.where(found > 1, 2, 5) > self.largest[:, None]
         likely = ((self.codes > 0) & beyond).any(0)
@@ -58,4 +55,12 @@ class Census:
             raise InputError(
                 f"{seen}, which looks like a code for missing values. If so, pass "
                 f"{flag('missing-codes', *codes)}{policy}. If it is data, pass --keep-codes."
+            )
+        if gap and options.missing in ("auto", "refuse"):
+            raise InputError(
+                f"The table has {count(self.missing.sum(), 'missing cell')}, the first at {gap}. "
+                f"Pass --missing drop-rows to keep the {sum(map(np.sum, self.complete)):,} of "
+                f"{rows:,} rows that are complete, --missing drop-columns to keep the "
+                f"{(self.missing == 0).sum():,} of {len(self.missing):,} columns that are, or fill "
+                "the cells with --missing zero or --missing mean."
             )

@@ -39,6 +39,17 @@ class RawTable:
     index: tuple[int, ...] = ()
     labelled: bool = True
 
+    def chosen(self, rows: list[str] | None) -> Iterator[tuple[np.ndarray, Block]]:
+        """The rows that --rows asks for, and their numbers in the table, from 1."""
+        spans, start = row_spans(rows, self.shape[0]), 0
+        for block in self.blocks():
+            wanted = np.zeros(len(block.numbers), bool)
+            for each in spans:
+                wanted[max(each.start - start, 0) : max(each.stop - start, 0)] = True
+            if (at := np.flatnonzero(wanted)).size:
+                yield at + start + 1, block if wanted.all() else block[at]
+            start += len(wanted)
+
     def name(self, column: int) -> str:
         """The column's name, or "" if it has none."""
         return self.names[column] if self.names else ""

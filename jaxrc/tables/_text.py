@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
-from typing import IO, NamedTuple
+from typing import IO
 
 import numpy as np
 import polars as pl
@@ -13,6 +13,7 @@ import polars as pl
 from jaxrc._core.errors import InputError
 from jaxrc.tables import _limits
 from jaxrc.tables._cells import as_block, parse
+from jaxrc.tables._columns import is_whole
 from jaxrc.tables._layout import COMMENT, Layout, find_layout, split
 from jaxrc.tables._raw import Block, RawTable
 from jaxrc.tables._words import count, quote, span
@@ -30,14 +31,6 @@ _OTHER_FORMATS = {
 }
 
 
-class _Piece(NamedTuple):
-    """Rows and a count of blank lines, up to a line that is no row, and the refusal of that."""
-
-    block: Block
-    blank: int
-    refusal: InputError | None
-
-
 def raw_text(file: IO[str], stored: int, options: TableOptions) -> RawTable:
     """The table in a text file that takes `stored` bytes."""
     wanted = span(options.lines or "1-", "lines")
@@ -51,13 +44,13 @@ def raw_text(file: IO[str], stored: int, options: TableOptions) -> RawTable:
     blocks, height, blank = [], 0, 0
     pieces, pool = _pieces(body, file, layout, wanted.stop, stored), ThreadPoolExecutor(_THREADS)
     try:
-        for block, skipped, refusal in pool.map(lambda x: _cut(*x, layout, wanted.start), pieces):
+        for block, skipped, refusal in pool.map(partial(_cut, layout, wanted.start), pieces):
             blocks += [block] if len(block.numbers) else []
             height, blank = height + len(block.numbers), blank + skipped
             if height >= last_row:
                 break
             if refusal:
-                raise refusal
+                raise InputError(refusal)
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -145,8 +138,9 @@ def _cells(data: bytes, line: int, separator: str, width: int) -> pl.DataFrame:
     return cells.select(pl.all().str.replace_all(ending, "\n", literal=True)) if broken else cells
 
 
-def _cut(data: bytes, line: int, layout: Layout, above: int) -> _Piece:
-    width = len(layout.numeric)
+def _cut(layout: Layout, above: int, piece: tuple[bytes, int]) -> tuple[Block, int, str]:
+    """A piece's rows and its count of blank lines, up to any line that is no row; and why."""
+    (data, line), width = piece, len(layout.numeric)
     cells = _cells(data, line, layout.separator, width)
     (blank, stray), corner = np.zeros((2, cells.height), bool), cells["0"]
     odd = cells[:, width].ne_missing("\0") | corner.str.contains(r"^\s*$").fill_null(True)
@@ -163,25 +157,25 @@ def _cut(data: bytes, line: int, layout: Layout, above: int) -> _Piece:
         words = sum(x.str.contains(r"^\W*[^\W\d]").fill_null(False).to_numpy() for x in misfits)
         stray[rows] = (words > 1) & np.isnan(block.numbers).all(1) & (line + rows > layout.start)
     if not stray.any():
-        return _Piece(block, int(blank.sum()), None)
+        return block, int(blank.sum()), ""
     i = int(stray.argmax())
     skipped = i + cells[:i].select(pl.all().str.count_matches("\n").sum()).sum_horizontal().item()
     _, found = next(split(data.decode().split("\n")[skipped : skipped + 100], layout.separator))
     line, cause = line + skipped, "starts a second table or a footer"
     if len(found) != width and not np.isnan(parse(pl.Series(found))[0]).all():
         cause = f"has {count(len(found), 'cell')}, where the rows above have {width:,}"
-    refusal = InputError(
+    refusal = (
         f"Line {line} ({quote(', '.join(found))}) {cause}. Pass --lines {above + 1}-{line - 1} to "
         f"read the table above it, or --lines {line}- for what follows."
     )
-    return _Piece(block[: np.count_nonzero(rows < i)], int(blank[:i].sum()), refusal)
+    return block[: np.count_nonzero(rows < i)], int(blank[:i].sum()), refusal
 
 
 def _check_repeated_names(names: list[str], blocks: list[Block]) -> None:
     """Names that are numbers, as pandas makes them, pass for data where a table was appended."""
     values, text = parse(pl.Series(names))
     named = np.flatnonzero(~np.isnan(values))
-    if named.size > max(1, text.sum()) and blocks and (blocks[0].numbers[0, named] % 1).any():
+    if named.size > max(1, text.sum()) and blocks and not is_whole(blocks[0].numbers[0, named]):
         same = np.concatenate([(each.numbers[:, named] == values[named]).all(1) for each in blocks])
         if same.any():
             raise InputError(

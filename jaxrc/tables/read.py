@@ -7,6 +7,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -89,9 +90,12 @@ def read_table(path: str, options: TableOptions, y: LabelUse = "any") -> Table:
             from jaxrc.tables._formats import load  # Polars is slow to import
 
             raw = load(file, kind, options)
-        from jaxrc.tables._select import gather
+        from jaxrc.tables._select import select
 
-        stream, values, index = gather(raw, options, y, dtype)
+        stream, index = select(raw, options, y)
+        values, chunks = np.empty(stream.shape, dtype), list(stream.chunks())
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(np.copyto, np.split(values, np.cumsum([*map(len, chunks)])), chunks))
         return Table(values, stream.names, stream.labels, stream.summary, index)
 
 
@@ -164,9 +168,7 @@ def _refusals(path: str, options: TableOptions) -> Iterator[None]:
         try:
             "a".encode(options.encoding)
         except LookupError as error:
-            raise InputError(
-                f"--encoding {quote(options.encoding)} is no text encoding."
-            ) from error
+            raise InputError(f"--encoding {quote(options.encoding)} is unknown.") from error
         yield
     except _FAILURES as error:
         cause = getattr(error, "strerror", None) or str(error) or "It does not fit in memory."

@@ -140,7 +140,8 @@ def test_a_sheet_is_read_like_text(tmp_path, options):
         (
             "x.arff",
             "% Toy\n@relation t\n@attribute a numeric\n@attribute y {no,yes}\n"
-            "@attribute b numeric\n@data\n1,no,?\n0.5,yes,1\n",
+            "@attribute b numeric\n@attribute d date yyyy-MM\n"
+            "@data\n1,no,?,2020-01\n0.5,yes,1,2020-02",
         ),
     ],
 )
