@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxrc._certify import inequalities
 from jaxrc._certify.certificate import ASSUMPTIONS, Certificate
+from jaxrc._certify.given import given_parameters
 from jaxrc._certify.inequalities import INEQUALITIES, Inequality
 from jaxrc._core.checks import interval, one_of, probability
 from jaxrc._core.errors import InputError, NoProofError
@@ -67,8 +68,8 @@ def certify(
             large for 1,024 quick draws gets a closed form instead.
         signs: Only independent blocks reduce the allowance, so "auto" enumerates or means "iid".
         chosen_without_sample: Declares that the parameters which the class is built around, such
-            as the centre of `sets.Around` or leaves that are `sets.Frozen`, owe nothing to this
-            sample, which the bound needs.
+            as the centre of `sets.Around`, leaves that are `sets.Frozen`, or a `sets.Box` that
+            leaves out 0 or differs from weight to weight, owe nothing to this sample.
 
     Example:
         >>> errors = np.random.default_rng(0).random((2000, 20)) < 0.1
@@ -83,7 +84,7 @@ def certify(
     one_of("inequality", inequality, INEQUALITIES)
     check_class(loss_class)
     check_fixed(loss_class.depends_on_sample)
-    if (given := loss_class.built_around) and chosen_without_sample is not True:
+    if (given := given_parameters(loss_class)) and chosen_without_sample is not True:
         raise InputError(
             f"a certificate is false if {given} was fitted on this sample, which jaxrc cannot see. "
             "If it is an initial point or was fitted elsewhere, pass chosen_without_sample=True "

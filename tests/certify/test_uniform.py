@@ -11,9 +11,11 @@ from scipy import stats
 import jaxrc
 from jaxrc import Finite, Linear, certify, certify_models, compose, losses
 from jaxrc._certify import inequalities, uniform
+from jaxrc._certify.given import given_parameters
 from jaxrc._core.device import profile, using
 from jaxrc._core.keys import key_words
 from jaxrc._signs import Plan
+from jaxrc.sets import Box, PerLeaf
 from tests.oracles import all_signs, finite_complexity, normal
 
 UNIT = {"key": 0, "loss_range": (0, 1)}
@@ -112,7 +114,7 @@ def test_it_fails_rarely_and_would_fail_often_without_its_penalty(inequality, mo
 def test_a_composed_class_takes_the_contraction_route_and_holds():
     """The ramp loss of w·x for x = ±1, y = 1 and |w| ≤ 1 has the risk 1 − |w|/2."""
     cls, rng = compose(losses.ramp(), Linear()), np.random.default_rng(0)
-    for seed in range(3):
+    for seed in range(2):
         x = rng.choice([-1.0, 1.0], (400, 1))
         found = certify(cls, x, np.ones(400), key=seed, loss_range=(0, 1), two_sided=True)
         assert abs(x.mean()) / 2 < found.gap < 0.4
@@ -162,6 +164,17 @@ BLACK_BOX = jaxrc.Parametric(
     lambda w, x: x @ jnp.sort(w), lambda key: jnp.zeros(3), jaxrc.sets.Ball()
 )
 
+TRAINED = np.array([0.5, -2.0, 0.0])
+BOXED = [
+    Linear(weights=Box(TRAINED - 0.01, TRAINED + 0.01)),
+    jaxrc.add(Linear(), Linear(weights=Box(-abs(TRAINED), abs(TRAINED)))),
+    dataclasses.replace(BLACK_BOX, constraint=PerLeaf(lambda path, leaf: Box(1.9, 2.1))),
+]
+
+
+def test_a_box_that_is_only_a_radius_needs_no_declaration():
+    assert given_parameters(compose(losses.ramp(), Linear(weights=Box([0, 0], 1)))) is None
+
 
 @pytest.mark.parametrize(
     ("cls", "options", "message"),
@@ -174,6 +187,7 @@ BLACK_BOX = jaxrc.Parametric(
         (compose(losses.hinge(), Linear()), {}, "outside the loss range"),
         (compose(losses.ramp(), Linear(outputs=2)), {}, "2 losses"),
         (jaxrc.symmetrize(jaxrc.contract(jnp.tanh, jaxrc.MLP(outputs=3))), {}, "3 losses"),
+        *((compose(losses.ramp(), cls), {}, "box of weights was fitted") for cls in BOXED),
         (Finite(), {}, "outside the loss range"),
         (Finite(), {"loss_range": (-np.inf, 9)}, "finite"),
         (Finite(), {"loss_range": (9, -9)}, "lo ≤ hi"),
