@@ -9,6 +9,7 @@ import math
 from typing import TypeAlias, TypeVar
 
 import numpy as np
+from scipy import special
 
 from jaxrc.classes._exact.kernel import Kernel
 
@@ -48,6 +49,19 @@ def kernel(chosen: Kernel) -> Costs:
         degree = math.log(chosen.degree * (chosen.degree + 1))
         found["its degree and coef0"] = degree + number(float(chosen.coef0))
     return found
+
+
+def classes(counts: np.ndarray, delta: float) -> tuple[np.ndarray, float]:
+    """Which of the classes with these counts are rare, and the cost of having just these classes.
+
+    A model knows the classes that its sample happened to hold. The common ones would be in any
+    sample. Examples of the others must count as errors, and their number is paid for.
+    """
+    rows, unlucky = int(counts.sum()), delta / 400
+    least = min(1, math.log(rows / unlucky) / rows)  # a class this likely does not go unseen
+    rare = rows * special.bdtrc(counts - 2, rows, least) > unlucky
+    extra = int(rare.sum())
+    return rare, math.log(200 * extra * (extra + 1)) if extra else -math.log(0.99)
 
 
 class Norms:

@@ -14,9 +14,9 @@ import numpy as np
 import scipy.sparse
 from scipy import special
 
-from jaxrc._certify import scalers
+from jaxrc._certify import costs, scalers
 from jaxrc._certify.certificate import one_each
-from jaxrc._certify.subject import Estimator, Form, Subject, checked_rows
+from jaxrc._certify.subject import Charges, Estimator, Form, Subject, checked_rows
 from jaxrc._core.errors import InputError
 from jaxrc._core.types import ArrayLike
 from jaxrc._data.sample import Data
@@ -52,6 +52,7 @@ class _Estimated(Subject):
     """With the estimator's own word on the sample: its scores or probabilities, and its errors."""
 
     name: str
+    classes: int
     said: np.ndarray
     wrong: np.ndarray
 
@@ -71,6 +72,17 @@ class _Estimated(Subject):
                 f"refit in float64; otherwise {_HOLD_OUT}"
             )
         return float(self.wrong.mean())
+
+    def charges(self, least: np.ndarray, delta: float) -> Charges:
+        """For classes that came from the sample, and errors that its own rounding makes."""
+        counts = np.bincount(self.labels, minlength=self.classes)
+        rare, cost = costs.classes(counts, delta)
+        note = (
+            f"Examples of a class with {counts[rare].max(initial=0):,} or fewer count as errors, "
+            "since others as rare may have gone unseen."
+        )
+        lost = rare[self.labels] | (self.wrong & (least > 0))
+        return Charges(lost, cost, (note,) * bool(counts[rare].any()))
 
 
 def read(estimator: Estimator, x: Data, rows: Table, y: ArrayLike, declared: bool) -> Subject:
@@ -109,7 +121,7 @@ def read(estimator: Estimator, x: Data, rows: Table, y: ArrayLike, declared: boo
             f"this {name} gives an example several labels, so it has no one error rate"
         )
     wrong = predicted != last.classes_[labels]
-    found = {"pairs": pairs, "name": name, "said": said, "wrong": wrong}
+    found = {"pairs": pairs, "name": name, "classes": classes, "said": said, "wrong": wrong}
     if not steps:
         return _Estimated((Form(model, rows, {}),), labels, **found)
     if declared:

@@ -34,6 +34,7 @@ class _Bounds(NamedTuple):
     ramp: RampBound
     smooth: PacBayesBound | None
     paid: Costs
+    notes: tuple[str, ...]
 
     @property
     def least(self) -> float:
@@ -104,7 +105,7 @@ def certify_margin(
         pac_bayes=best.smooth,
         baseline=guessing_error(subject.labels, rows.shape[0]),
         paid={name: cost / math.log(2) for name, cost in best.paid.items()},
-        notes=subject.notes,
+        notes=(*subject.notes, *best.notes),
     )
 
 
@@ -114,8 +115,10 @@ def _bounds(subject: Subject, form: Form, ramp: Ramp) -> _Bounds:
     margins = subject.margins(placed.scores)
     least = margins.min(1)
     error = subject.error(placed.scores * placed.unit, least * placed.unit)
+    lost, cost, notes = subject.charges(least, ramp.delta)
+    margins[lost], least[lost] = -np.inf, 0  # a whole loss for either method
     paid = form.costs | (costs.kernel(form.kernel) if form.kernel else {})
-    cost = math.log(len(subject.forms) / ramp.delta) + sum(paid.values())
+    cost += math.log(len(subject.forms) / ramp.delta) + sum(paid.values())
     smooth = None
     if isinstance(placed.within, Features):
         # A difference of two scores draws on two rows of weights, so it has √2 times the noise.
@@ -123,4 +126,4 @@ def _bounds(subject: Subject, form: Form, ramp: Ramp) -> _Bounds:
         margins = margins / math.sqrt(2) if differences else margins
         smooth = pac_bayes(margins, placed.within, cost - math.log(PAC_BAYES_SHARE))
         cost -= math.log(1 - PAC_BAYES_SHARE)
-    return _Bounds(error, ramp.bound(least, placed, form.x, cost), smooth, paid)
+    return _Bounds(error, ramp.bound(least, placed, form.x, cost), smooth, paid, notes)

@@ -36,6 +36,14 @@ class Form(NamedTuple):
         return self.model.kernel if isinstance(self.model, KernelModel) else None
 
 
+class Charges(NamedTuple):
+    """The examples that count as errors whatever their margins, a further cost, and why."""
+
+    lost: np.ndarray
+    cost: float
+    notes: tuple[str, ...]
+
+
 @dataclasses.dataclass(frozen=True)
 class Subject:
     """`forms` all give the same scores, and share δ equally. `labels` are numbers.
@@ -71,6 +79,10 @@ class Subject:
     def error(self, scores: np.ndarray, least: np.ndarray) -> float:
         """The share of the sample that is wrong, given the scores and the least margins."""
         return float(np.mean(least <= 0))
+
+    def charges(self, least: np.ndarray, delta: float) -> Charges:
+        """Nothing, for a formula whose classes were fixed beforehand."""
+        return Charges(np.zeros(len(least), bool), 0.0, ())
 
 
 def checked_rows(x: Data) -> Table:

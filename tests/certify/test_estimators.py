@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from scipy import stats
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.frozen import FrozenEstimator
@@ -14,7 +15,7 @@ from sklearn.svm import SVC, LinearSVC, NuSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from jaxrc import InputError, certify_margin
-from jaxrc._certify import margin
+from jaxrc._certify import costs, margin
 from jaxrc.fitted import LinearModel
 from tests.oracles import normal
 
@@ -105,6 +106,39 @@ def test_scores_that_are_not_the_estimators_are_refused():
             certify_margin(model, X, Y)
 
 
+def test_errors_that_only_the_estimators_rounding_makes_are_counted():
+    """The exact score of class 1 is 2⁻²⁶, and in float32 it is 0, which predicts class 0."""
+    y = np.arange(2000) % 2
+    x = np.float32(np.where(y[:, None], [2**-26, 1], [0, -1]))
+    model = RidgeClassifier().fit(x, y)
+    model.coef_, model.intercept_ = np.float32([1, 1]), np.float32(-1)
+    found = certify_margin(model, x, y)
+    assert found.error == 0.5 < min(found.bounds.values())
+
+
+def test_rare_classes_count_as_errors_and_their_number_is_paid_for():
+    y = np.repeat([0, 1, 2, 3], [490, 490, 10, 10])
+    x = np.eye(4)[y]
+    model = RidgeClassifier().fit(x, y)
+    found = certify_margin(model, x, y, margin=0.25)
+    formula = LinearModel(model.coef_.T, model.intercept_)
+    fixed = certify_margin(formula, x, y, margin=0.25, delta=0.05 * 0.005 / 6)
+    assert (found.error, fixed.ramp_loss, found.ramp_loss) == (0, 0, pytest.approx(0.02))
+    assert found.certificate.gap == pytest.approx(fixed.certificate.gap)
+    assert found.pac_bayes.smoothed_loss >= 0.02
+    assert "10 or fewer count as errors" in repr(found)
+
+
+@pytest.mark.parametrize("rows", [100, 100_000])
+def test_no_class_is_both_likely_to_go_unseen_and_to_pass_for_common(rows):
+    """There can be 1/p classes of probability p. For any p, one of the two is unlikely for all."""
+    rare = [costs.classes(np.array([count, rows - count]), 0.05)[0][0] for count in range(70)]
+    common, p = rare.index(False), np.geomspace(1e-9, 0.9, 200)
+    chances = np.minimum(stats.binom.cdf(0, rows, p), stats.binom.sf(common - 1, rows, p))
+    assert 30 <= common <= 60
+    assert (chances / p).max() <= 0.05 / 400
+
+
 def test_a_scaler_that_hides_most_errors_is_paid_for_or_refused(monkeypatch):
     """Each example has one huge entry, which misleads the model unless the scaler has shrunk it."""
     y, columns = np.arange(200) % 2 * 2 - 1, 2000
@@ -134,7 +168,7 @@ def test_many_rows_can_afford_a_scaler_and_other_rows_make_it_free():
     scale = 2 ** np.log2(model[0].scale_).round()
     centre = (model[0].mean_ / scale).round() * scale
     integers = np.abs([np.log2(scale), centre / scale])
-    delta = 0.05 / 2 / np.prod(2 * (integers + 1) * (integers + 2))
+    delta = 0.99 * 0.05 / 2 / np.prod(2 * (integers + 1) * (integers + 2))
     rough = LinearModel(
         model[-1].coef_[0] * scale / model[0].scale_, model.decision_function(centre[None].copy())
     )
