@@ -31,13 +31,11 @@ _MOST_FETCHED = 2**20  # numbers that come back from the device to be padded
 class Binding:
     """A problem with its sample, of which `counted` rows are not masked.
 
-    `law` is the one that was asked for, and `drawn` the one that the solver gets. The solver takes
-    signs for `height` rows, of which those beyond the sample's are padding.
+    `law` is the one that was asked for, and `drawn` the one that the solver gets.
     """
 
     problem: Problem
     sample: Sample
-    height: int
     counted: Scalar
     columns: tuple[str, ...] | None
     float64: bool
@@ -70,7 +68,7 @@ class Binding:
 
     def batch(self, size: int) -> int:
         """How many blocks of `size` draws to solve at once."""
-        signs = size * self.height * self.problem.outputs
+        signs = size * self.sample.height * self.problem.outputs
         return self.problem.solver.batch(size) or profile().spelled_batch(signs)
 
     def calls(self, call: Callable[[int, int], T], first: int, stop: int, step: int) -> Iterator[T]:
@@ -160,19 +158,19 @@ def bind(
     traced |= sample.traced
     wide = is_wide(sample.x.dtype) and not (traced or isinstance(sample.x, Source))
     float64 = wide and cls.wants_float64(1 if single else sample.rows)
-    shown = dataclasses.replace(sample, traced=traced)
-    shown = _on_grid(cls, shown) if pad else shown
+    sample = dataclasses.replace(sample, traced=traced)
+    sample = _on_grid(cls, sample) if pad else sample
     with float64_if(float64):
-        problem = prepare(cls, shown)
+        problem = prepare(cls, sample)
         if asked != RADEMACHER and problem.kind == "upper" and not (problem.any_law or single):
             problem, drawn = _converted(problem, sample.rows), RADEMACHER
         if kept is not None:
-            solver = problem.solver.weighted(shown.padded(kept.astype(np.float32)))
+            solver = problem.solver.weighted(sample.padded(kept.astype(np.float32)))
             problem = dataclasses.replace(problem, solver=solver)
     # A user's function may read a value that is being differentiated.
     sample = dataclasses.replace(sample, traced=traced or is_traced(problem.solver))
     counted = sample.rows if kept is None else known(kept.sum().astype(float))
-    return Binding(problem, sample, shown.height, counted, column_names(x), float64, asked, drawn)
+    return Binding(problem, sample, counted, column_names(x), float64, asked, drawn)
 
 
 def _on_grid(cls: FunctionClass, sample: Sample) -> Sample:

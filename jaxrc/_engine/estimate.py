@@ -96,11 +96,12 @@ def suprema(
     pad = not isinstance(given, jax.Array)  # signs on the device are not copied
     binding = bind(cls, x, y, key=key, single=True, traced=is_traced(given), law=law, pad=pad)
     problem, rows, draws = binding.problem, binding.sample.rows, len(given)
+    height = binding.sample.height
     shape = (rows,) if problem.outputs == 1 else (rows, problem.outputs)
     if given.shape[1:] != shape:
         wanted = ", ".join(map(str, shape))
         raise InputError(f"signs must have shape (draws, {wanted}), got {given.shape}")
-    batch = even_step(draws, min(binding.batch(1), profile().spelled_batch(binding.height)))
+    batch = even_step(draws, min(binding.batch(1), profile().spelled_batch(height)))
     solve = functools.partial(
         _solve if problem.solver.on_host else _compiled,
         problem.solver,
@@ -111,8 +112,8 @@ def suprema(
     # The last batch overlaps the one before, so that all have one shape.
     def call(first: int, stop: int) -> np.ndarray:
         some = given[stop - batch : stop]
-        if binding.height > rows:
-            own, some = some, host_buffer((batch, binding.height, *shape[1:]), np.dtype(np.float32))
+        if height > rows:
+            own, some = some, host_buffer((batch, height, *shape[1:]), np.dtype(np.float32))
             some[:, :rows], some[:, rows:] = own, 1
         return np.asarray(solve(stop - batch, some))[first - stop :]
 

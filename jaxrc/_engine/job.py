@@ -149,7 +149,7 @@ class Job:
     @classmethod
     def planned(cls, binding: Binding, plan: Plan, blocks: int, control: bool = True) -> "Job":
         """The job that takes `blocks` blocks of a given plan, on the binding's own rows."""
-        plan = dataclasses.replace(plan, rows=binding.height)
+        plan = dataclasses.replace(plan, rows=binding.sample.height)
         problem, batch = binding.problem, binding.batch(plan.size)
         batch = blocks if blocks < 2 * batch else batch
         control &= binding.proved and not plan.exact and plan.draws(blocks) >= problem.control_draws

@@ -24,6 +24,7 @@ from jaxrc._core.pytree import pytree, settle, static
 from jaxrc._core.results import Kind
 from jaxrc._core.tracing import in_units, magnitude
 from jaxrc._core.types import Array, Scalar
+from jaxrc._data.padding import padded
 from jaxrc._data.sample import Sample
 from jaxrc._data.scaling import check_finite
 from jaxrc._signs import Given, Signs
@@ -408,7 +409,7 @@ class FunctionClass(abc.ABC):
         problem, name = prepare(self, sample), type(self).__name__
         if problem.kind != "unbiased":
             return [name, *map(np.asarray, jax.tree.leaves(self))]
-        signs = Given.of(np.sign(probes(4, sample.rows, problem.outputs)))
+        signs = Given.of(np.sign(probing(sample, problem.outputs)))
         found = solved(problem.solver, signs, sample.key)
         return [name, in_units(found.plus + found.minus, problem.unit / sample.rows)]
 
@@ -473,6 +474,11 @@ class PaddedTransform(Transform):
 @compiled
 def _solve(solver: Solver, signs: Signs, key: Words) -> Suprema:
     return solver.solve(signs, key)
+
+
+def probing(sample: Sample, outputs: int) -> Annotated[Array, "4 height outputs"]:
+    """Fixed multipliers for a witness, which are 0 for any padding."""
+    return padded(probes(4, sample.rows, outputs), (4, sample.height))
 
 
 def solved(solver: Solver, signs: Signs, key: Words) -> Suprema:

@@ -44,13 +44,15 @@ def outcome(cls, rows, **options):
     ends = () if found.kind == "lower" else np.ravel(binding.score_range()[:2])
     leap = float(binding.problem.solver.leap(None) * binding.unit)
     numbers = [found.value, found.stderr, leap, *binding.closed_forms().values(), *ends]
+    witness = [] if cls is CLASSES["two values"] else cls.witness(binding.sample)
+    numbers += [value for part in witness if not isinstance(part, str) for value in np.ravel(part)]
     return numbers, dataclasses.replace(found, value=0, stderr=0, rounding=0, details={})
 
 
 @pytest.mark.parametrize("cls", CLASSES.values(), ids=CLASSES)
 def test_more_rows_compile_nothing_and_padding_changes_nothing(cls, compiles):
     (numbers, words), (plain, same) = outcome(cls, 37), outcome(cls, 37, pad=False)
-    assert numbers == pytest.approx(plain, rel=1e-4)
+    assert numbers == pytest.approx(plain, rel=1e-4, abs=1e-6)
     assert words == same
     compiles.clear()
     assert outcome(cls, 38) != outcome(cls, 48)
@@ -84,7 +86,7 @@ def test_a_table_is_copied_once_from_the_host_and_never_on_the_device():
     binding = bind(Linear(), x, None, key=0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert binding.height == 2048
+    assert binding.sample.height == 2048
     assert peak < 1.2 * x.nbytes
     there = jnp.asarray(X[:37])
     assert bind(Linear(), there, None, key=0).problem.solver.table.values is there

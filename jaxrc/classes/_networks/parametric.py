@@ -21,6 +21,7 @@ from jaxrc._core.pytree import pytree, settle, static
 from jaxrc._core.recording import Recording
 from jaxrc._core.tracing import held, placed, require
 from jaxrc._core.types import Array, Index, PyTree, Scalar
+from jaxrc._data.padding import padded
 from jaxrc._data.resident import load
 from jaxrc._data.sample import Sample
 from jaxrc.classes._exact.linear import LinearSolver
@@ -161,7 +162,9 @@ class Parametric(Network):
 
     def witness(self, sample: Sample) -> list[str | Array]:
         described, given, _ = self._opened(sample)
-        found = _witnessed(faster(described.one), described.sets, given, jnp.asarray(described.x))
+        outputs = described.one.code.shapes.size
+        mixes = padded(probes(8, sample.rows * outputs), (8, sample.height * outputs))
+        found = _witnessed(faster(described.one), described.sets, given, described.x, mixes)
         return ["Parametric", settings_of(self.ascent), *map(np.asarray, found)]
 
     def with_radius(self, radius: float) -> Self:
@@ -231,9 +234,9 @@ def _inspect(
 
 @compiled
 def _witnessed(
-    one: Recording, sets: tuple[Set, ...], given: Point, x: jax.Array
+    one: Recording, sets: tuple[Set, ...], given: Point, x: Array, mixes: Array
 ) -> list[jax.Array]:
-    """Each set's support in a fixed direction, and fixed sums of all the scores at three points.
+    """Each set's support in a fixed direction, and `mixes` of all the scores at three points.
 
     Those are the given parameters, the support point, and a dense point of about the sets' size.
     """
@@ -247,7 +250,7 @@ def _witnessed(
 
     def sums(point: Point) -> jax.Array:
         scores = lax.map(functools.partial(one, point), x, batch_size=_CHECKED_ROWS).ravel()
-        return jnp.sum(jnp.nan_to_num(scores, posinf=0, neginf=0)[None] * probes(8, len(scores)), 1)
+        return jnp.sum(jnp.nan_to_num(scores, posinf=0, neginf=0)[None] * mixes, 1)
 
     return [
         jnp.stack(supports),

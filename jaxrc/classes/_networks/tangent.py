@@ -13,7 +13,6 @@ from jax import lax
 from jaxrc._ascent import Footprint, Point
 from jaxrc._core.checks import nonnegative
 from jaxrc._core.errors import InputError
-from jaxrc._core.keys import probes
 from jaxrc._core.numerics import norm
 from jaxrc._core.pytree import pytree, settle, static
 from jaxrc._core.tracing import (
@@ -42,7 +41,7 @@ from jaxrc.classes._networks.tangent_solver import (
     lengths_of,
     sides,
 )
-from jaxrc.classes.base import FunctionClass, Modelled, Problem, solved, without_padding
+from jaxrc.classes.base import FunctionClass, Modelled, Problem, probing, solved, without_padding
 from jaxrc.sets import Ball, Layout, PerLeaf
 from jaxrc.sets._tree import with_radius
 
@@ -145,7 +144,7 @@ class Tangent(FunctionClass):
 
     def witness(self, sample: Sample) -> list[str | Array]:
         problem = self.bind(dataclasses.replace(sample, centre=False))
-        signs = Given.of(probes(4, sample.rows, problem.outputs))
+        signs = Given.of(probing(sample, problem.outputs))
         found = solved(problem.solver, signs, sample.key)
         return ["Tangent", in_units(jnp.stack(found[:2]), problem.unit / sample.rows)]
 
