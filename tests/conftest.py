@@ -13,7 +13,8 @@ QUICKLY, UNOPTIMISED = not os.environ.get("JAXRC_TEST_AS_SHIPPED"), "jax_disable
 if QUICKLY:
     os.environ[UNOPTIMISED.upper()] = "1"
     if jax.__version_info__ < (0, 11):  # later versions do not know the flag
-        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+        flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+        os.environ.setdefault("XLA_FLAGS", flags)
 
 os.environ["JAXRC_NO_CACHE"] = "1"  # commands in subprocesses leave the user's cache alone
 
