@@ -6,10 +6,8 @@ mean 0 and is independent of the coefficient that multiplies it, so their produc
 
 import functools
 
-import jax
-
 from jaxrc._core.tracing import divisor, either, magnitude
-from jaxrc._core.types import Scalar
+from jaxrc._core.types import Array, Scalar
 from jaxrc._engine.moments import Moments, Totals
 
 PREFIX = "crossfit "
@@ -18,8 +16,8 @@ _NOISE = 1e-6  # of the value: a covariate that varies less is rounding, whose m
 
 
 def halves(
-    value: jax.Array, covariate: jax.Array, indices: jax.Array, live: jax.Array
-) -> dict[str, tuple[jax.Array, jax.Array]]:
+    value: Array, covariate: Array, indices: Array, live: Array
+) -> dict[str, tuple[Array, Array]]:
     """The columns of some blocks whose moments `controlled` needs. They merge like any others."""
     columns = {"value": value, "covariate": covariate, "gap": value - covariate}
     return {

@@ -16,7 +16,7 @@ from jaxrc._core.keys import Words
 from jaxrc._core.numerics import ceil_div, floor_pow2, root
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.results import Estimate
-from jaxrc._core.tracing import held, is_traced, magnitude
+from jaxrc._core.tracing import arrays_for, held, is_traced, magnitude
 from jaxrc._core.types import Array, Index, Scalar
 from jaxrc._engine.bind import Binding
 from jaxrc._engine.counter import counted
@@ -27,6 +27,7 @@ from jaxrc.classes._search.trust import checking, review
 from jaxrc.classes.base import Problem, Solver, Suprema
 
 _CALL_SECONDS = 0.2  # Ctrl-C cannot interrupt a compiled loop, so each one is short
+_HOST_BLOCKS = 64  # NumPy summarises so few at once, which leaves less to compile
 
 
 @pytree
@@ -52,7 +53,7 @@ class Sampler:
 
     def batch_moments(self, index: Index, first: Index, stop: Index) -> Tally:
         """The moments of those blocks of batch number `index` that lie in [first, stop)."""
-        return _summarise(self.suprema(index * self.batch), index * self.batch, first, stop)
+        return _Means.of(self.suprema(index * self.batch)).tally(index * self.batch, first, stop)
 
 
 def block_means(found: Suprema) -> Annotated[jax.Array, "blocks"]:
@@ -61,18 +62,37 @@ def block_means(found: Suprema) -> Annotated[jax.Array, "blocks"]:
     return (value if found.control is None else value - found.control).mean(0)
 
 
+@pytree
+class _Means:
+    """The mean over each block of a batch: of the value, any covariate and any details."""
+
+    table: Annotated[Array, "names blocks"]
+    names: tuple[str, ...] = static()
+
+    @staticmethod
+    @compiled
+    def of(found: Suprema) -> "_Means":
+        value = block_means(found)
+        others = {DETAIL + name: column for name, column in (found.details or {}).items()}
+        others |= {} if found.covariate is None else {"covariate": found.covariate}
+        rows = [column.astype(value.dtype).mean(0) for column in others.values()]
+        return _Means(jnp.stack([value, *rows]), ("value", *others))
+
+    def tally(self, start: Index, first: Index, stop: Index) -> Tally:
+        """The moments of those blocks, numbered from `start`, that lie in [first, stop)."""
+        xp = arrays_for(self.table, start, first, stop)
+        rows = dict(zip(self.names, xp.asarray(self.table), strict=True))
+        indices = start + xp.arange(self.table.shape[1])
+        live, fitted = (first <= indices) & (indices < stop), {}
+        with np.errstate(over="ignore", invalid="ignore"):  # the estimate is checked afterwards
+            if "covariate" in rows:
+                fitted = halves(rows.pop("value"), rows.pop("covariate"), indices, live)
+            return Tally.of({name: (row, live) for name, row in rows.items()} | fitted)
+
+
 @compiled
-def _summarise(found: Suprema, start: Index, first: Index, stop: Index) -> Tally:
-    value = block_means(found)
-    indices = start + jnp.arange(len(value))
-    live = (first <= indices) & (indices < stop)
-    shown = {
-        DETAIL + name: (column.astype(value.dtype).mean(0), live)
-        for name, column in (found.details or {}).items()
-    }
-    if found.covariate is None:
-        return Tally.of(shown | {"value": (value, live)})
-    return Tally.of(shown | halves(value, found.covariate.mean(0), indices, live))
+def _batch_means(sampler: Sampler, start: Index) -> _Means:
+    return _Means.of(sampler.suprema(start))
 
 
 @compiled
@@ -186,6 +206,9 @@ class Job:
         def call(first: int, stop: int) -> Tally:
             if sampler.solver.on_host:
                 return sampler.batch_moments(first // sampler.batch, first, stop)
+            if single and sampler.batch <= _HOST_BLOCKS:
+                start = first - first % sampler.batch
+                return _batch_means(sampler, start).tally(start, first, stop)
             return span_moments(sampler, first, stop, batches=1 if single else None)
 
         calls = self.binding.calls(call, first, stop, self.span)

@@ -2,12 +2,11 @@
 
 from typing import Annotated, NamedTuple, TypeAlias
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxrc._core.pytree import pytree, static
-from jaxrc._core.tracing import divisor, either, is_traced
+from jaxrc._core.tracing import arrays_for, divisor, either, held, is_traced
 from jaxrc._core.types import Array, Scalar
 
 
@@ -24,14 +23,15 @@ class Moments(NamedTuple):
     squares: Scalar
 
     @classmethod
-    def of(cls, values: jax.Array, live: jax.Array) -> "Moments":
-        """Summarise the entries of `values` where `live` holds."""
-        units = jnp.sum(live, dtype=values.dtype)
-        pivot = jax.lax.stop_gradient(jnp.max(values, where=live, initial=-jnp.inf))
-        pivot = jnp.where(units > 0, pivot, 0)
-        shifted = jnp.where(live, values - pivot, 0)
-        offset = shifted.sum() / jnp.maximum(units, 1)
-        squares = jnp.sum(jnp.where(live, shifted - offset, 0) ** 2)
+    def of(cls, values: Array, live: Array) -> "Moments":
+        """Summarise the entries of `values` where `live` holds, along the last axis."""
+        xp = arrays_for(values)
+        units = live.sum(-1, dtype=values.dtype)
+        pivot = held(xp.max(values, -1, where=live, initial=-np.inf))
+        pivot = xp.where(units > 0, pivot, 0)
+        shifted = xp.where(live, values - pivot[..., None], 0)
+        offset = shifted.sum(-1) / xp.maximum(units, 1)
+        squares = (xp.where(live, shifted - offset[..., None], 0) ** 2).sum(-1)
         return cls(units, pivot, offset, squares)
 
     @property
@@ -74,10 +74,11 @@ class Tally:
     names: tuple[str, ...] = static()
 
     @classmethod
-    def of(cls, columns: dict[str, tuple[jax.Array, jax.Array]]) -> "Tally":
+    def of(cls, columns: dict[str, tuple[Array, Array]]) -> "Tally":
         """Summarise each column's values, where its flags hold."""
-        values, live = (jnp.stack(parts) for parts in zip(*columns.values(), strict=True))
-        return cls(jnp.stack(jax.vmap(Moments.of)(values, live)), tuple(columns))
+        xp = arrays_for(columns)
+        values, live = map(xp.array, zip(*columns.values(), strict=True))
+        return cls(xp.array(Moments.of(values, live)), tuple(columns))
 
     def merge(self, other: "Tally") -> "Tally":
         """The moments of two sets of blocks together, under the same names."""

@@ -24,7 +24,7 @@ def test_a_command_leaves_its_programs_for_the_next(home):
     assert not subprocess.run(command, capture_output=True, check=True).stderr
     assert home.stat().st_mode & 0o777 == 0o700
     assert cache.private_folder() == home
-    assert list(home.glob("*span_moments*-cache"))
+    assert list(home.glob("*_means*-cache"))
 
 
 def test_a_failed_write_is_silent_and_its_entry_is_dropped(home, monkeypatch):

@@ -80,7 +80,7 @@ def _searches_in(solver: Solver) -> list[AscentSolver]:
 
 
 def _searches(node: object) -> TypeGuard[AscentSolver]:
-    return isinstance(node, AscentSolver)
+    return type(node) is AscentSolver  # for each node of each call, where `isinstance` is slow
 
 
 def _percent(share: Scalar) -> str:
