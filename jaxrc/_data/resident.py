@@ -10,7 +10,7 @@ from jax import lax
 
 from jaxrc._core.compiling import compiled
 from jaxrc._core.device import host_buffer, profile
-from jaxrc._core.numerics import ceil_div, fold_pieces, map_pieces
+from jaxrc._core.numerics import ceil_div, even_step, fold_pieces, map_pieces
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.types import Array, Index, PyTree, Scalar
 from jaxrc._data.matrix import Matrix, Measure, Powers, Visit, less, tile_width
@@ -96,9 +96,9 @@ class DeviceMatrix(Matrix):
             )
 
         nothing = jnp.zeros((signs.size, signs.lanes, width), self.dtype)
-        step = signs.chunk_rows(width)
-        if self.arranged:  # whole runs, the last one included
-            step = signs.size * ceil_div(step, signs.size)
+        # Adding a chunk's shares costs as much as reading `lanes` runs of its rows.
+        rows = max(signs.chunk_rows(width), even_step(len(self.values), 64 * signs.size))
+        step = signs.size * ceil_div(rows, signs.size)
         return fold_pieces(len(self.values), step, add, nothing)
 
     def measure(self, signs: Signs, measure: Measure[T], split: bool, powers: Powers) -> T:

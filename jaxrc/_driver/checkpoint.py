@@ -15,6 +15,10 @@ from jaxrc._engine.job import Job
 from jaxrc._engine.moments import Moments, Totals, rescaled
 
 FORMAT = 2
+_OTHER_DRAWS = (
+    " (a short run takes smaller blocks, which a longer one cannot continue: to leave room for "
+    "more draws, start with rtol, seconds or at least 2**20 draws)"
+)
 _MAX_BYTES = 2**24
 
 State: TypeAlias = tuple[int, Totals]
@@ -82,7 +86,8 @@ class Checkpoint:
         else:
             differences = self.identity.differences(saved.job, saved.witness)
         if differences:
-            raise self._refusal(f"belongs to a job with different {', '.join(differences)}")
+            hint = _OTHER_DRAWS if differences == ["signs or block size"] else ""
+            raise self._refusal(f"belongs to a job with different {', '.join(differences)}{hint}")
         totals = {name: Moments(*part) for name, part in saved.moments.items()}
         if found > 1 or not saved.blocks:
             return saved.blocks, rescaled(totals, saved.unit, unit)

@@ -37,7 +37,7 @@ class Squares(NamedTuple):
 class Tails(NamedTuple):
     """For the largest of the sums: P(z) = Σ_k weights[k] (z² / variance)^(k + 1).
 
-    Where the mean of its sum cannot be had to rounding error, P is 0.
+    Where the mean of its sum cannot be had to rounding error, P is only a square, or else 0.
     """
 
     weights: Annotated[jax.Array, "4"]

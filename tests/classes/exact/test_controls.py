@@ -40,13 +40,17 @@ def test_its_mean_is_that_of_enumeration_or_quadrature(law, scale):
     assert tails.mean == pytest.approx(np.sum(chances * polynomial(tails, sums).sum(1)), rel=2e-6)
 
 
-@pytest.mark.parametrize(
-    "x", [np.eye(14, 9), np.zeros((14, 9)), 1e-5 * normal(14, 9), 1e6 * normal(14, 9)]
-)
+@pytest.mark.parametrize("x", [np.zeros((14, 9)), 1e-5 * normal(14, 9), 1e6 * normal(14, 9)])
 def test_it_is_left_out_where_float32_cannot_hold_its_mean(x):
     tails = tails_of(x, Given.of(np.ones((1, 14))))
     assert not np.any(tails.weights)
     assert tails.mean == 0 == tails.total(jnp.asarray(x.sum(0)))
+
+
+def test_it_is_a_plain_square_where_the_higher_means_would_cancel():
+    tails = tails_of(0.7 * np.eye(14, 9), Given.of(np.ones((1, 14))))
+    assert np.flatnonzero(tails.weights).tolist() == [0]
+    assert tails.mean == pytest.approx(polynomial(tails, np.full(9, 0.7)).sum(), rel=1e-6)
 
 
 @pytest.mark.parametrize("cls", [jaxrc.Finite(), jaxrc.Linear(norm=1)], ids=["finite", "l1"])
