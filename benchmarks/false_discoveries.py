@@ -102,20 +102,26 @@ CASES: dict[str, tuple[int, int, Noise]] = {
 }
 
 
+def arguments(parser: argparse.ArgumentParser, cases: list[str], runs: int) -> argparse.Namespace:
+    """The parser's own options, and the cases, runs and seed of a simulation."""
+    parser.add_argument("cases", nargs="*", default=cases, metavar="CASE", help=", ".join(cases))
+    parser.add_argument("--runs", type=int, default=runs)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(cases):
+        parser.error(f"unknown cases {sorted(unknown)}; choose from {', '.join(cases)}")
+    return options
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
-    parser.add_argument("--runs", type=int, default=500)
     parser.add_argument("--phi", type=float, nargs="+", default=[0, 0.2, 0.4, 0.6])
     parser.add_argument("--histories", choices=HISTORIES, default="full")
     parser.add_argument("--block-rows", type=int)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    if unknown := set(options.cases) - set(CASES):
-        parser.error(f"unknown cases {sorted(unknown)}; choose from {', '.join(CASES)}")
+    options = arguments(parser, list(CASES), 500)
     print("| Case | φ | False, flip | False, RAS | Power, flip | Median block |")
     print("|---|---|---|---|---|---|")
-    for name in options.cases or CASES:
+    for name in options.cases:
         for phi in options.phi:
             row = rates(*CASES[name], phi, options)
             print(f"| {name} | {phi:g} | {row} |", flush=True)

@@ -15,7 +15,7 @@ import numpy as np
 from arch.bootstrap import StepM
 
 import jaxrc
-from benchmarks.false_discoveries import Noise, factor, gaussian
+from benchmarks.false_discoveries import Noise, arguments, factor, gaussian
 
 
 class Case(NamedTuple):
@@ -65,16 +65,10 @@ def compare(case: Case, runs: int, seed: int) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
-    parser.add_argument("--runs", type=int, default=100)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    if unknown := set(options.cases) - set(CASES):
-        parser.error(f"unknown cases {sorted(unknown)}; choose from {', '.join(CASES)}")
+    options = arguments(argparse.ArgumentParser(description=__doc__), list(CASES), 100)
     print("| Case | True passes, jaxrc / StepM | Tables with a false pass | Milliseconds |")
     print("|---|---|---|---|")
-    for name in options.cases or CASES:
+    for name in options.cases:
         print(f"| {name} | {compare(CASES[name], options.runs, options.seed)} |", flush=True)
 
 

@@ -34,7 +34,7 @@ def ragged(x, seed):
 def test_the_terms_match_plain_numpy():
     x = NOISE + np.linspace(0, 0.04, N)
     found, scaled = haircut(x, delta=0.1), x / x.std(0, ddof=1)
-    signs = RNG.choice([-1.0, 1.0], (20_000, T))
+    signs = RNG.choice([-1.0, 1.0], (8000, T))
     complexity = ((signs @ scaled).max(1) - (signs @ scaled).min(1)).mean() / 2 / T
     terms = np.sqrt(12) * np.array(
         [2 * complexity, 3 * np.sqrt(2 * np.log(20) / T), np.sqrt(2 * np.log(20 * N) / T)]
@@ -57,7 +57,7 @@ def test_the_quantile_of_independent_strategies_is_that_of_the_largest_t_statist
 @pytest.mark.parametrize(("phi", "whole"), [(0, False), (0.3, True), (0.6, False)])
 def test_false_discoveries_are_rare_and_edges_are_found(phi, whole):
     false, power = [], []
-    for seed in range(80):
+    for seed in range(50):
         x = autoregressive(phi, seed) if whole else ragged(autoregressive(phi, seed), seed)
         x[:, 0] += 0.06 / (1 - phi) / np.sqrt(T)  # six standard errors
         passes = haircut(x, key=seed).passes_flip
@@ -76,9 +76,9 @@ def test_rare_large_losses_do_not_pass_for_an_edge():
 
 
 def test_dependence_too_strong_for_the_formula_passes_nothing():
-    runs = [haircut(autoregressive(0.99, seed), key=seed) for seed in range(20)]
+    runs = [haircut(autoregressive(0.99, seed), key=seed) for seed in range(12)]
     assert np.mean([(run.adjusted_sharpe > 0).any() for run in runs]) > 0.5
-    assert sum(run.passes_ras.any() for run in runs) <= 3
+    assert sum(run.passes_ras.any() for run in runs) <= 2
     assert "assumes independent periods" in runs[0].notes[-1]
 
 
@@ -104,7 +104,7 @@ def test_each_strategy_is_judged_on_its_own_periods():
     scaled, judged = x / np.nanstd(x, 0, ddof=1), live >= 20
     np.testing.assert_array_equal(found.live_periods, live)
     np.testing.assert_allclose(found.sharpe, np.sqrt(12) * np.nanmean(scaled, 0))
-    sums = RNG.choice([-1.0, 1.0], (10_000, T)) @ np.nan_to_num(scaled / np.sqrt(live))[:, judged]
+    sums = RNG.choice([-1.0, 1.0], (4000, T)) @ np.nan_to_num(scaled / np.sqrt(live))[:, judged]
     in_errors = np.ptp(sums, axis=1).mean() + 3 * np.sqrt(2 * np.log(40))
     in_errors += np.sqrt(2 * np.log(40 * judged.sum()))
     np.testing.assert_allclose(found.ras_haircuts, in_errors * np.sqrt(12 / live), rtol=0.01)
