@@ -60,12 +60,13 @@ class Tails(NamedTuple):
         # One sum for them all, since each would be a kernel to compile.
         sums = jnp.stack([*means, added + taken, a**2, a**3, a**4]).sum(1)
         terms, fourth, sixth, eighth = sums[4:]
-        held &= terms < _CANCELLING * sums[3]
         # The columns that compete for the maximum: their usual variance, and their number.
         usual, rivals = eighth / sixth, signs.outputs * fourth**2 / eighth
         fit, below = (np.asarray(part, powers.dtype) for part in _gaussian_model())
         weights = matmul(fit, jnp.exp(jnp.maximum(rivals - 1, 1) * below))
         orders = np.arange(1, ORDERS + 1, dtype=powers.dtype)
+        square = (orders == 1) / sums[0]
+        weights = jnp.where(terms < _CANCELLING * sums[3], weights, square)
         weights = jnp.where(held, weights * jnp.sqrt(largest * usual) / usual**orders, 0)
         return cls(weights, largest, signs.outputs * jnp.sum(weights * sums[:ORDERS]))
 
