@@ -68,6 +68,13 @@ def test_a_network_keeps_the_steps_of_its_true_rows(compiles):
     assert first.notes[0] == bind(cls, x[:193], None, key=0, pad=False).problem.notes[0]
 
 
+def test_a_searched_gram_matrix_is_not_padded_with_zeros():
+    x, cls = X[:37], Kernel("precomputed")  # a loss may have no gradient at a score of 0
+    factor = np.asarray(cls.model(bind(cls, x @ x.T, None, key=0).sample).model.x)
+    np.testing.assert_allclose(factor[37:], factor[:11], atol=1e-5)
+    assert factor.any(1).all()
+
+
 def test_given_signs_and_masks(compiles):
     for rows in (37, 38):
         compiles.clear()

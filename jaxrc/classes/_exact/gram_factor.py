@@ -7,7 +7,7 @@ from jax import lax
 from jaxrc._core.compiling import compiled
 from jaxrc._core.errors import InputError
 from jaxrc._core.numerics import matmul
-from jaxrc._core.types import Scalar
+from jaxrc._core.types import Index, Scalar
 from jaxrc.classes._exact.gram import GramMatrix
 from jaxrc.classes._search.models import affine
 from jaxrc.classes.base import Modelled
@@ -23,12 +23,12 @@ def kernel_ball(matrix: GramMatrix, unit: Scalar, rows: int) -> Modelled:
             f"ascent over a kernel class factors its Gram matrix, and takes up to "
             f"{MAX_FACTORED_ROWS:,} rows, not {rows:,}; jaxrc.contract has no such limit"
         )
-    return affine(_factor(matrix), unit, Ball(), matrix.diagonal.shape)
+    return affine(_factor(matrix, rows), unit, Ball(), matrix.diagonal.shape)
 
 
 @compiled
-def _factor(matrix: GramMatrix) -> jax.Array:
-    index = jnp.arange(len(matrix.diagonal))
+def _factor(matrix: GramMatrix, rows: Index) -> jax.Array:
+    index = jnp.arange(len(matrix.diagonal)) % rows  # padding repeats the first rows
     gram = matrix.tile(index, index)
     values, vectors = jnp.linalg.eigh(lax.stop_gradient(gram))
     kept = values > 8 * jnp.finfo(gram.dtype).eps * values[-1]
