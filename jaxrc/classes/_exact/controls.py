@@ -65,7 +65,7 @@ class Tails(NamedTuple):
         fit, below = (np.asarray(part, powers.dtype) for part in _gaussian_model())
         weights = matmul(fit, jnp.exp(jnp.maximum(rivals - 1, 1) * below))
         orders = np.arange(1, ORDERS + 1, dtype=powers.dtype)
-        square = (orders == 1) / sums[0]
+        square = np.eye(ORDERS, dtype=powers.dtype)[0] / sums[0]
         weights = jnp.where(terms < _CANCELLING * sums[3], weights, square)
         weights = jnp.where(held, weights * jnp.sqrt(largest * usual) / usual**orders, 0)
         return cls(weights, largest, signs.outputs * jnp.sum(weights * sums[:ORDERS]))
