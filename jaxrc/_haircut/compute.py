@@ -141,7 +141,7 @@ def _complexity(histories: Histories, sharpe: np.ndarray, key: Key, draws: int |
     values = histories.values + sharpe.astype(np.float32)
     values *= np.sqrt(periods / histories.counts, dtype=np.float32)
     # Repeated columns change no supremum, and spare a few more strategies a compilation.
-    shape = periods, grid_rows(max(strategies, LEAST_ROWS))
+    shape = periods, max(grid_rows(strategies), LEAST_ROWS - 1)
     table = padded(histories.dated(values, periods), shape, repeat=True)
     return estimate(Finite(), table, key=key, draws=draws)
 

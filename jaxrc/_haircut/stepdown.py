@@ -13,7 +13,7 @@ from jaxrc._core.compiling import compiled
 from jaxrc._core.device import profile
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Key, Words, key_words
-from jaxrc._core.numerics import ceil_pow2, floor_pow2
+from jaxrc._core.numerics import ceil_div, ceil_pow2, floor_pow2
 from jaxrc._core.types import Array, Index
 from jaxrc._signs import MAX_BLOCK, Plan, choose_plan
 from jaxrc._studies.quantile import LEAST_BEYOND, MAX_DRAWS, USUAL_BEYOND
@@ -60,36 +60,32 @@ def step_down(
         )
     plan, blocks = choose_plan("hadamard", len(table), 1, draws, usual=0, largest_block=MAX_BLOCK)
     order, words = np.argsort(statistics, kind="stable"), key_words(key)
-    width = floor_pow2(profile().step(ceil_pow2(max(len(order), 32)), 2**15))
+    drawn = plan.draws(blocks)
+    width = floor_pow2(profile().step(ceil_pow2(max(len(order), 32)), 4 * max(drawn, 8192), 2))
     batch = min(ceil_pow2(blocks), max(32, floor_pow2(profile().tile / 4 / plan.size / width)))
-    firsts, drawn = range(0, blocks, batch), plan.draws(blocks)
-
-    def advance(columns: np.ndarray, maxima: list[Array]) -> tuple[np.ndarray, list[Array]]:
-        """The unadjusted p-values of a tile of columns, and each draw's maximum after it."""
+    carried: list[Array] = [np.full((plan.size, batch), -np.inf, np.float32)]
+    carried *= ceil_div(blocks, batch)
+    ranked, step, kept = np.empty(len(order)), 0, carried
+    for start in range(0, len(order), width):  # from the worst column to the best
+        columns = order[start : start + width]
         tile = np.zeros((len(table), width), np.float32)
         own = np.full((2, width), -np.inf, np.float32)
         tile[:, : len(columns)] = table[:, columns]
         own[:, : len(columns)] = statistics[columns], shifts[columns]
         found = [
-            _advance(words, first, blocks, tile, own, before, plan=plan)
-            for first, before in zip(firsts, maxima, strict=True)
+            _advance(words, i * batch, blocks, tile, own, before, plan=plan)
+            for i, before in enumerate(carried)
         ]
-        reached = np.sum([counts for counts, _ in found], 0)[: len(columns)]
+        counts, running, carried = map(list, zip(*found, strict=True))
         # The table as it stands counts as one more draw, so no p-value is 0.
-        return (reached + 1) / (drawn + 1), [after for _, after in found]
-
-    carried: list[Array] = [np.full((plan.size, batch), -np.inf, np.float32)] * len(firsts)
-    ranked, saved = np.empty(len(order)), (0, carried)
-    for start in range(0, len(order), width):
-        before = carried
-        ranked[start : start + width], carried = advance(order[start : start + width], before)
-        saved = (start, before) if (ranked[start : start + width] > delta).any() else saved
+        ranked[start : start + width] = (np.sum(counts, 0)[: len(columns)] + 1) / (drawn + 1)
+        # The critical value is that of the weakest column that passes, or else of the best.
+        failed = start + np.flatnonzero(ranked[start : start + width] > delta)
+        step = min(failed.max(initial=step - 1) + 1, len(order) - 1)
+        kept = running if step >= start else kept
     ranked = np.maximum.accumulate(ranked[::-1])[::-1]
-    if (passed := np.count_nonzero(ranked <= delta)) > 1:  # go back to the last one that passed
-        (resume, carried), left = saved, order[: len(order) - passed + 1]
-        for start in range(resume, len(left), width):
-            _, carried = advance(left[start : start + width], carried)
-    maxima = np.concatenate(carried, 1, dtype=float)[:, :blocks].T.ravel()
+    maxima = np.hstack([np.asarray(each)[step % width] for each in kept], dtype=float)
+    maxima = maxima[:, :blocks].T.ravel()
     rank = drawn - math.floor(delta * (drawn + 1))
     p_values = np.empty_like(ranked)
     p_values[order] = ranked
@@ -98,23 +94,25 @@ def step_down(
 
 @compiled
 def _advance(
-    key: Words, first: Index, blocks: Index, tile: Array, own: Array, maxima: Array, *, plan: Plan
-) -> tuple[jax.Array, jax.Array]:
-    """Carry the `maxima` (size, batch) of the blocks from `first` on across a tile of columns.
+    key: Words, first: Index, blocks: Index, tile: Array, own: Array, before: Array, *, plan: Plan
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Carry each draw's maximum `before` across a tile of columns, from block `first` on.
 
-    `own` holds each column's statistic and shift. Also counts, for each column, the draws whose
-    maximum so far reaches its statistic.
+    `own` holds each column's statistic and shift. Gives the number of draws whose maximum so far
+    reaches each statistic, those maxima (width, size, batch), and the last of them.
     """
-    signs = plan.signs(key, first, maxima.shape[1])
+    signs = plan.signs(key, first, before.shape[1])
     sums = jnp.moveaxis(signs.times(jnp.asarray(tile)), 2, 0) + own[1][:, None, None]
-    wanted = (signs.indices < blocks)[None]
+    wanted, start = (signs.indices < blocks)[None], jnp.asarray(before)
 
-    def visit(best: jax.Array, column: tuple[jax.Array, Array]) -> tuple[jax.Array, jax.Array]:
+    def visit(
+        best: jax.Array, column: tuple[jax.Array, Array]
+    ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
         best = jnp.maximum(best, column[0])
-        return best, jnp.sum((best >= column[1]) & wanted, dtype=jnp.int32)
+        return best, (jnp.sum((best >= column[1]) & wanted, dtype=jnp.int32), best)
 
     if profile().memory:  # a loop would launch kernels for every column
-        best, counts = jax.vmap(visit, (None, 0))(jnp.asarray(maxima), (lax.cummax(sums), own[0]))
-        return counts, best[-1]
-    last, counts = lax.scan(visit, jnp.asarray(maxima), (sums, own[0]))  # 4 times as fast on a CPU
-    return counts, last
+        _, (counts, running) = jax.vmap(visit, (None, 0))(start, (lax.cummax(sums), own[0]))
+    else:  # four times as fast on a CPU
+        _, (counts, running) = lax.scan(visit, start, (sums, own[0]))
+    return counts, running, running[-1]
