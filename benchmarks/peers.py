@@ -86,13 +86,10 @@ def torch_float32(
         least, most = sums.aminmax(dim=1)
         peak = (most - least) / 2 if workload.cls == "finite" else torch.maximum(most, -least)
         square = sums.square_()
-        fourth = square * square
-        parts = (
-            square.sum(1),
-            fourth.sum(1),
-            *(torch.linalg.vecdot(fourth, p) for p in (square, fourth)),
-        )
-        return peak - tails[0] - sum(w * part for w, part in zip(tails[1:], parts, strict=True))
+        rest = square * tails[-1]
+        for weight in tails[-2:0:-1]:
+            rest.add_(weight).mul_(square)
+        return peak - tails[0] - rest.sum(1)
 
     def suprema(size: int) -> "torch.Tensor":
         if workload.cls == "kernel":

@@ -57,6 +57,14 @@ class Profile:
         """The columns in one tile of signed sums."""
         return self.step(columns, size * lanes * (4 if size == 1 else 1), 32, 16)
 
+    @property
+    def merged(self) -> int:
+        """The draws to add up before summing a polynomial of them over columns.
+
+        A CPU then keeps the polynomial in registers. An accelerator would need another pass.
+        """
+        return 1 if self.memory else 4
+
     def slices(self, lanes: int, rows: int, columns: int) -> bool:
         """Whether a product is so large that three in bfloat16 beat one in float32."""
         return bool(self.memory) and min(lanes, 2 * rows) >= 1024 and columns >= 16

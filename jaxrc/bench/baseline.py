@@ -91,8 +91,8 @@ def _peaks(sums: np.ndarray, tails: list[float], finite: bool) -> np.ndarray:
     for part in np.array_split(sums, min(len(sums), math.ceil(sums.size / 2**16))):
         square = part * part
         peak = (part.max(1) - part.min(1)) / 2 if finite else np.sqrt(square.max(1))
-        rest = square * tails[4]
-        for weight in tails[3:1:-1]:
+        rest = square * tails[-1]
+        for weight in tails[-2:1:-1]:
             rest += weight
             rest *= square
         rest += tails[1]

@@ -11,12 +11,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrc._core.device import profile
 from jaxrc._core.numerics import matmul
+from jaxrc._core.types import Scalar
 from jaxrc._signs import GAUSSIAN, Signs
 
-ORDERS = 4
-_CANCELLING = 64  # terms this many times their sum would leave more than rounding in the mean
-_POWERS = (1e-24, 1e36)  # the range in which float32 holds sums of eighth powers
+ORDERS = 5
+_CUMULANTS = (1, -2, 16, -272, 7936)  # of one sign, from the second to the tenth
+_CANCELLING = 128  # terms this many times their sum would leave more than rounding in the mean
+_POWERS = (1e-24, 1e36)  # the range in which float32 holds sums of tenth powers
 
 
 class Squares(NamedTuple):
@@ -29,9 +32,9 @@ class Squares(NamedTuple):
         """From each column's sum of squares."""
         return cls(signs.outputs * powers.sum())
 
-    def total(self, sums: jax.Array) -> jax.Array:
-        """Σ P(z) over the entries of `sums`."""
-        return jnp.sum(sums * sums)
+    def at(self, sums: jax.Array) -> jax.Array:
+        """P of each entry."""
+        return sums * sums
 
 
 class Tails(NamedTuple):
@@ -40,40 +43,60 @@ class Tails(NamedTuple):
     Where the mean of its sum cannot be had to rounding error, P is only a square, or else 0.
     """
 
-    weights: Annotated[jax.Array, "4"]
+    weights: Annotated[jax.Array, "5"]
     variance: jax.Array
     mean: jax.Array
 
     @classmethod
-    def of(cls, signs: Signs, powers: Annotated[jax.Array, "4 columns"]) -> "Tails":
-        """From the sums over rows of each column's 2nd, 4th, 6th and 8th powers."""
+    def of(cls, signs: Signs, powers: Annotated[jax.Array, "5 columns"]) -> "Tails":
+        """From the sums over rows of each column's even powers, from the 2nd to the 10th."""
         largest, *_, size = powers.max(1)
         held = (_POWERS[0] < size) & (size < _POWERS[1])
         largest = jnp.where(held, largest, 1)
-        gain = 1 / largest  # its fourth power alone could vanish
+        gain = 1 / largest  # its fifth power alone could vanish
         powers = jnp.where(held, powers, 1)
-        a, b, c, d = (math.prod([row, *[gain] * k]) for k, row in enumerate(powers, 1))
-        if signs.law == GAUSSIAN:  # its cumulants past the second are 0
-            b = c = d = 0 * a
-        added, taken = 105 * a**4 + 140 * b**2 + 448 * a * c, 420 * a**2 * b + 272 * d
-        means = [a, 3 * a**2 - 2 * b, 15 * a**3 + 16 * c - 30 * a * b, added - taken]
+        rows = [math.prod([row, *[gain] * k]) for k, row in enumerate(powers, 1)]
+        cumulants = _CUMULANTS[: 1 if signs.law == GAUSSIAN else None]
+        means = _moments([k * row for k, row in zip(cumulants, rows, strict=False)])
+        terms = _moments([abs(k) * row for k, row in zip(cumulants, rows, strict=False)])[-1]
         # One sum for them all, since each would be a kernel to compile.
-        sums = jnp.stack([*means, added + taken, a**2, a**3, a**4]).sum(1)
-        terms, fourth, sixth, eighth = sums[4:]
+        sums = jnp.stack([*means, terms, *(rows[0] ** k for k in (2, 3, 4))]).sum(1)
+        terms, fourth, sixth, eighth = sums[ORDERS:]
         # The columns that compete for the maximum: their usual variance, and their number.
         usual, rivals = eighth / sixth, signs.outputs * fourth**2 / eighth
         fit, below = (np.asarray(part, powers.dtype) for part in _gaussian_model())
         weights = matmul(fit, jnp.exp(jnp.maximum(rivals - 1, 1) * below))
         orders = np.arange(1, ORDERS + 1, dtype=powers.dtype)
         square = np.eye(ORDERS, dtype=powers.dtype)[0] / sums[0]
-        weights = jnp.where(terms < _CANCELLING * sums[3], weights, square)
+        weights = jnp.where(terms < _CANCELLING * sums[ORDERS - 1], weights, square)
         weights = jnp.where(held, weights * jnp.sqrt(largest * usual) / usual**orders, 0)
         return cls(weights, largest, signs.outputs * jnp.sum(weights * sums[:ORDERS]))
 
-    def total(self, sums: jax.Array) -> jax.Array:
-        """Σ P(z) over the entries of `sums`."""
-        square, (a, b, c, d) = sums * sums * (1 / self.variance), self.weights
-        return jnp.sum(square * (a + square * (b + square * (c + square * d))))
+    def at(self, sums: jax.Array) -> jax.Array:
+        """P of each entry."""
+        square = sums * sums * (1 / self.variance)
+        *rest, last = self.weights
+        return square * functools.reduce(lambda p, weight: weight + square * p, rest[::-1], last)
+
+
+def totals(
+    control: Squares | Tails, sums: Annotated[jax.Array, "size blocks entries"]
+) -> jax.Array:
+    """Σ P(z) for each draw, or the mean of that over a few draws of its block."""
+    few = min(len(sums), profile().merged)
+    parts = control.at(sums).reshape(few, -1, *sums.shape[1:])
+    merged = functools.reduce(jnp.add, list(parts))
+    # The selection changes nothing. Without it a CPU's sum takes over each step of P, one by one.
+    return jnp.tile(jnp.where(merged < jnp.inf, merged, jnp.nan).sum(2) / few, (few, 1))
+
+
+def _moments(cumulants: list[jax.Array]) -> list[jax.Array]:
+    """The even moments of a symmetric law from its even cumulants, of which any more are 0."""
+    found: list[Scalar] = [1]
+    for order in range(1, ORDERS + 1):
+        pairs = enumerate(zip(cumulants, found[::-1], strict=False))
+        found.append(sum(math.comb(2 * order - 1, 2 * j + 1) * k * m for j, (k, m) in pairs))
+    return list(map(jnp.asarray, found[1:]))
 
 
 @functools.cache

@@ -32,7 +32,7 @@ from jaxrc._data.opening import open_matrix
 from jaxrc._data.resident import DeviceMatrix
 from jaxrc._data.sample import Sample
 from jaxrc._signs import GAUSSIAN, MAX_BLOCK, Signs
-from jaxrc.classes._exact.controls import ORDERS, Squares, Tails
+from jaxrc.classes._exact.controls import ORDERS, Squares, Tails, totals
 from jaxrc.classes._search.models import affine
 from jaxrc.classes.base import (
     Ellipsoid,
@@ -253,8 +253,9 @@ def _supports(
 
     sums = signs.unfold(shares)
     weights = weights.columns(column, sums.shape[-1])
+    by_draw = sums.reshape(signs.size, signs.blocks, -1)
     sums = sums.reshape(-1, *_weight_shape(signs.outputs, sums.shape[-1]))
-    total, mean = (None, None) if control is None else (each(control.total), control.mean)
+    total, mean = (None, None) if control is None else (totals(control, by_draw), control.mean)
     return each(weights.support), each(weights.support_of_negative), total, mean
 
 
@@ -266,7 +267,7 @@ def _combine(
     signs: Signs,
     plus: jax.Array,
     minus: jax.Array,
-    totals: jax.Array | None,
+    summed: jax.Array | None,
     means: jax.Array | None,
 ) -> Suprema:
     """Join the tiles of columns, and add the intercept's part."""
@@ -274,13 +275,13 @@ def _combine(
     plus = join(plus)
     minus = plus if weights.symmetric else join(minus)
     control = covariate = None
-    if totals is not None and means is not None:
+    if summed is not None and means is not None:
         if weights.euclidean:
             control = root_control(plus**2, means[0])
         elif weights.peaked:
-            covariate = totals.sum(0) - means[0]
+            covariate = summed.sum(0) - means[0]
         else:
-            covariate = root_control(totals.sum(0), means[0])
+            covariate = root_control(summed.sum(0), means[0])
     if mix is None:
         return Suprema(plus, minus, control, covariate=covariate)
     ones = DeviceMatrix(jnp.arange(signs.rows)[:, None] < examples, dtype=plus.dtype)

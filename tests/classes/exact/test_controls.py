@@ -19,20 +19,20 @@ from tests.oracles import normal
 
 @jax.jit
 def tails_of(x, signs):
-    return Tails.of(signs, jnp.stack([jnp.sum(x**power, 0) for power in (2, 4, 6, 8)]))
+    return Tails.of(signs, jnp.stack([jnp.sum(x**power, 0) for power in (2, 4, 6, 8, 10)]))
 
 
 def polynomial(tails, sums):
     return np.polyval([*np.float64(tails.weights)[::-1], 0], sums**2 / float(tails.variance))
 
 
-@pytest.mark.parametrize("scale", [1e-2, 1, 1e3])
+@pytest.mark.parametrize("scale", [1e-2, 1, 1e2])
 @pytest.mark.parametrize("law", [RADEMACHER, GAUSSIAN], ids=["signs", "gaussians"])
 def test_its_mean_is_that_of_enumeration_or_quadrature(law, scale):
     x = scale * normal(14, 9) * np.exp(0.2 * normal(1, 9, seed=1))
     tails = tails_of(x, Given.of(np.ones((1, 14)), law=law))
     if law == GAUSSIAN:
-        nodes, chances = hermegauss(5)
+        nodes, chances = hermegauss(6)
         sums, chances = np.outer(nodes, np.linalg.norm(x, axis=0)), chances / chances.sum()
     else:
         sums, chances = np.array(list(itertools.product((-1, 1), repeat=14))) @ x, 2.0**-14
@@ -44,7 +44,7 @@ def test_its_mean_is_that_of_enumeration_or_quadrature(law, scale):
 def test_it_is_left_out_where_float32_cannot_hold_its_mean(x):
     tails = tails_of(x, Given.of(np.ones((1, 14))))
     assert not np.any(tails.weights)
-    assert tails.mean == 0 == tails.total(jnp.asarray(x.sum(0)))
+    assert tails.mean == 0 == tails.at(jnp.asarray(x.sum(0))).sum()
 
 
 def test_it_is_a_plain_square_where_the_higher_means_would_cancel():
