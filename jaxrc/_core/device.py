@@ -12,6 +12,7 @@ import math
 from collections.abc import Iterator
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxrc._core.numerics import ceil_div, ceil_pow2, even_step, floor_pow2
@@ -59,11 +60,11 @@ class Profile:
 
     @property
     def merged(self) -> int:
-        """The draws to add up before summing a polynomial of them over columns.
+        """The slices of an array to add up before a polynomial of its entries is summed.
 
         A CPU then keeps the polynomial in registers. An accelerator would need another pass.
         """
-        return 1 if self.memory else 4
+        return 1 if self.memory else 8
 
     def slices(self, lanes: int, rows: int, columns: int) -> bool:
         """Whether a product is so large that three in bfloat16 beat one in float32."""
@@ -178,6 +179,14 @@ def _measured() -> Profile:
     device = jax.local_devices()[0]
     stats = device.memory_stats() or {}
     return Profile.of(0 if device.platform == "cpu" else int(stats.get("bytes_limit", 2**32)))
+
+
+def shortened(values: jax.Array) -> jax.Array:
+    """`values` with its first axis cut into a few equal slices, which are added, ahead of a sum."""
+    few = math.gcd(len(values), profile().merged)
+    total = functools.reduce(jnp.add, list(values.reshape(few, -1, *values.shape[1:])))
+    # This changes nothing. Without it a CPU's sum takes over each step that made the values.
+    return jnp.where(jnp.isnan(total), jnp.nan, total)
 
 
 def host_buffer(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxrc._core.device import profile
+from jaxrc._core.device import profile, shortened
 from jaxrc._core.types import Array, Index, PyTree, Scalar
 from jaxrc._signs import Signs
 
@@ -41,8 +41,8 @@ class Powers(NamedTuple):
         """The sums for a centred `chunk`, which holds the rows from `start` on, with factors."""
         factor = signs.factor(start + jnp.arange(len(chunk))).astype(chunk.dtype)
         square = (chunk * factor[:, None]) ** 2
-        found = [jnp.sum(square**order, 0) for order in range(1, self.orders + 1)]
-        return jnp.stack(found) if found else jnp.zeros((0, chunk.shape[1]), chunk.dtype)
+        higher = [shortened(square**order).sum(0) for order in range(2, self.orders + 1)]
+        return jnp.stack([square.sum(0), *higher])
 
 
 def less(values: jax.Array, middle: jax.Array | None) -> jax.Array:

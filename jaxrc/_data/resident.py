@@ -76,7 +76,7 @@ class DeviceMatrix(Matrix):
         rows, columns = self.values.shape
         middles = jnp.zeros((rows, 1), self.dtype) if powers.centre else None
         nothing = middles, jnp.zeros((powers.orders, columns), self.dtype)
-        return fold_pieces(rows, profile().rows((rows, columns)), add, nothing)
+        return fold_pieces(rows, profile().step(rows, columns, multiple=8), add, nothing)
 
     def fold(
         self,

@@ -5,13 +5,14 @@ The mean follows exactly from each column's power sums. docs/mathematics.md has 
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrc._core.device import profile
+from jaxrc._core.device import shortened
 from jaxrc._core.numerics import matmul
 from jaxrc._core.types import Scalar
 from jaxrc._signs import GAUSSIAN, Signs
@@ -83,14 +84,12 @@ def totals(
     control: Squares | Tails, sums: Annotated[jax.Array, "size blocks entries"]
 ) -> jax.Array:
     """Σ P(z) for each draw, or the mean of that over a few draws of its block."""
-    few = min(len(sums), profile().merged)
-    parts = control.at(sums).reshape(few, -1, *sums.shape[1:])
-    merged = functools.reduce(jnp.add, list(parts))
-    # The selection changes nothing. Without it a CPU's sum takes over each step of P, one by one.
-    return jnp.tile(jnp.where(merged < jnp.inf, merged, jnp.nan).sum(2) / few, (few, 1))
+    found = shortened(control.at(sums)).sum(2)
+    few = len(sums) // len(found)
+    return jnp.tile(found / few, (few, 1))
 
 
-def _moments(cumulants: list[jax.Array]) -> list[jax.Array]:
+def _moments(cumulants: Sequence[Scalar]) -> list[jax.Array]:
     """The even moments of a symmetric law from its even cumulants, of which any more are 0."""
     found: list[Scalar] = [1]
     for order in range(1, ORDERS + 1):
