@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
-from jaxrc._core.device import profile
+from jaxrc._core.device import profile, shortened
 from jaxrc._core.keys import BUCKETS, random_words
 from jaxrc._core.numerics import ceil_div, ceil_pow2, floor_pow2, matmul
 from jaxrc._core.pytree import pytree, static
@@ -101,7 +101,7 @@ class Hadamard(Independent):
         def add(total: jax.Array, i: Index, j: Index, times: Index) -> jax.Array:
             skewed = jnp.take_along_axis(gram(tiles[i], tiles[j]), partner, 1, mode="clip")
             terms = skewed[:, :, None] * signs[i][:, None] * signs[j][partner]
-            return total.at[(i ^ j) % len(total)].add(times * terms.sum(0))
+            return total.at[(i ^ j) % len(total)].add(times * shortened(terms).sum(0))
 
         total = jnp.zeros((self.size // side, side, self.lanes), dtype)
         total = fold_upper_tiles(len(tiles), add, total)

@@ -66,7 +66,7 @@ def test_it_still_covers_after_stopping_on_the_error(signs):
     truth = truth(CLASSES["finite"][1])
     runs = [
         jaxrc.run(
-            jaxrc.Finite(), x, key=seed, rtol=0.0006 if signs == "hadamard" else 0.0015, signs=signs
+            jaxrc.Finite(), x, key=seed, rtol=0.0003 if signs == "hadamard" else 0.0015, signs=signs
         )
         for seed in range(400)
     ]
