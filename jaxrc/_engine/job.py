@@ -40,11 +40,12 @@ class Sampler:
     plan: Plan = static()
     batch: int = static()
     control: bool = static()
+    long: bool = static()
 
     def signs(self, first: Index) -> Signs:
         """The signs of `batch` blocks from `first` on, which is a multiple of `batch`."""
         signs = self.plan.signs(self.key, first, self.batch)
-        return dataclasses.replace(signs, stop=self.blocks, controlled=self.control)
+        return dataclasses.replace(signs, stop=self.blocks, controlled=self.control, long=self.long)
 
     def suprema(self, first: Index) -> Suprema:
         """The suprema for those signs."""
@@ -176,7 +177,8 @@ class Job:
         solver = problem.solver
         if not binding.sample.traced:
             solver = checking(solver, plan.size * blocks, plan.exact)
-        sampler = Sampler(solver, binding.sample.key, blocks, plan, batch, control)
+        long = control and plan.draws(blocks) >= problem.long_draws
+        sampler = Sampler(solver, binding.sample.key, blocks, plan, batch, control, long)
         return cls(binding, sampler, blocks)
 
     @property

@@ -37,6 +37,7 @@ class Signs(abc.ABC):
         law: That of the multipliers. They are called signs here even if they are Gaussian.
         stop: How many blocks the whole job has, if known. Results from there on are not used.
         controlled: Whether a control variate will be used, so that it is worth working out.
+        long: Whether the job is long enough for a control that is slow to compile.
     """
 
     first: Index
@@ -47,6 +48,7 @@ class Signs(abc.ABC):
     law: Law = static(default=RADEMACHER, kw_only=True)
     stop: Index | None = dataclasses.field(default=None, kw_only=True)
     controlled: bool = static(default=True, kw_only=True)
+    long: bool = static(default=False, kw_only=True)
 
     @property
     def size(self) -> int:

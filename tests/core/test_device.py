@@ -53,7 +53,7 @@ def test_an_accelerators_batches_and_factors_give_the_same_result(cls, signs):
 
 @pytest.mark.parametrize("rows", [2001, 9001])
 def test_rows_that_are_arranged_once_give_the_same_result(rows):
-    x, mask = jnp.asarray(normal(rows, 40) + 5), np.arange(rows) % 7 > 0
+    x, mask = jnp.asarray(normal(rows, 130) + 5), np.arange(rows) % 7 > 0
 
     def value():
         return jaxrc.estimate(Finite(), x, key=0, draws=2**15, mask=mask).value

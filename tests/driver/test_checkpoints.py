@@ -40,7 +40,7 @@ def test_a_stored_checkpoint_opens_whole(name, version, tmp_path):
 
 
 @pytest.mark.parametrize("version", [1, 2])
-@pytest.mark.parametrize("name", ["streamed", "intercept"])
+@pytest.mark.parametrize("name", ["streamed", "intercept", "fitted-control"])
 def test_it_goes_on_with_the_rows_stored_another_way(name, version, tmp_path):
     path, *_ = stored(name, version, tmp_path)
     cls, x, options = jobs.JOBS[name]
@@ -56,7 +56,10 @@ def test_it_goes_on_with_the_rows_stored_another_way(name, version, tmp_path):
 
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("name", ["finite", "fitted-control"])
-def test_stored_draws_join_new_ones_that_have_a_better_control(name, version, tmp_path):
+def test_stored_draws_join_new_ones_that_have_a_better_control(
+    name, version, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("jaxrc.classes._exact.linear.LONG_SUMS", 0)
     cls, _, options = jobs.JOBS[name]
     more, found, seen = options | {"draws": 2 * options["draws"]}, [], []
     for x in (X, jobs.stream()):

@@ -18,6 +18,12 @@ CLASSES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def long_jobs(monkeypatch):
+    """Give these small tables the control for tails, which is the most skewed."""
+    monkeypatch.setattr("jaxrc.classes._exact.linear.LONG_SUMS", 0)
+
+
 def live_rows(values, stride):
     x = np.zeros((ROWS, COLUMNS))
     x[::stride][: len(values)] = values

@@ -45,6 +45,9 @@ from jaxrc.classes.base import (
 )
 from jaxrc.sets import Ball, Set
 
+LONG_SUMS = (
+    2**22
+)  # fewer take milliseconds, and the control for tails a tenth of a second to compile
 _NO_INTERCEPT = "localize takes Linear without an intercept: append a constant column to x instead"
 
 
@@ -109,13 +112,23 @@ class Linear(FunctionClass):
             )
         # Past 2,048 draws a block outgrows the cache, which pays only while it has many rows each.
         largest = min(max(2048, floor_pow2(sample.rows / 32)), MAX_BLOCK)
+        long = LONG_SUMS / sample.columns / self.outputs if weights.peaked else math.inf
 
         def scores() -> ScoreRange:
             if sample.centre and not self.weights.symmetric:  # centring has moved the scores
                 return self.bind(dataclasses.replace(sample, centre=False)).scores()
             return solver.score_range(unit).leading(sample.rows)
 
-        return Problem(solver, "unbiased", scores, unit, True, self.outputs, largest_block=largest)
+        return Problem(
+            solver,
+            "unbiased",
+            scores,
+            unit,
+            True,
+            self.outputs,
+            largest_block=largest,
+            long_draws=long,
+        )
 
     def model(self, sample: Sample) -> Modelled:
         shape = _weight_shape(self.outputs, sample.columns)
@@ -161,7 +174,7 @@ class LinearSolver(Solver):
     def _powers(self, signs: Signs) -> Powers:
         """What the control variate needs: for the tails, for the sum of squares, or nothing."""
         weights = self.weights
-        if signs.controlled and weights.peaked:
+        if signs.long and weights.peaked:
             return Powers(ORDERS, self.centre, Tails.of)
         # A block of signs evens out the sum of squares by itself, but not Gaussians' magnitudes.
         helps = weights.euclidean or signs.size == 1 or signs.law == GAUSSIAN
@@ -278,7 +291,7 @@ def _combine(
     if summed is not None and means is not None:
         if weights.euclidean:
             control = root_control(plus**2, means[0])
-        elif weights.peaked:
+        elif signs.long and weights.peaked:
             covariate = summed.sum(0) - means[0]
         else:
             covariate = root_control(summed.sum(0), means[0])

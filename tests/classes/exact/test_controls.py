@@ -63,3 +63,14 @@ def test_it_halves_the_variance_at_least_however_the_table_is_stored(cls):
     for stored in (scipy.sparse.csr_array(x), jaxrc.Stream(iter(np.split(x, 5)), 250)):
         again = jaxrc.estimate(cls, stored, key=0, draws=2**16)
         assert again.value == pytest.approx(found.value, rel=2e-6)
+
+
+def test_it_leaves_the_gradient_of_a_homogeneous_function():
+    x = jnp.asarray(normal(64, 128))
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        value, slope = jax.jit(
+            jax.value_and_grad(
+                lambda x: jaxrc.estimate(jaxrc.Finite(), x, key=0, draws=2**15).value
+            )
+        )(x)
+    assert float(jnp.sum(slope * x)) == pytest.approx(float(value), rel=1e-4)
