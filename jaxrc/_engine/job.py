@@ -177,7 +177,8 @@ class Job:
         solver = problem.solver
         if not binding.sample.traced:
             solver = checking(solver, plan.size * blocks, plan.exact)
-        long = control and plan.draws(blocks) >= problem.long_draws
+        # A count, so that no device changes the result: a block's pass over 64 rows is like a draw.
+        long = control and blocks * (plan.size + binding.sample.rows / 64) >= problem.long_draws
         sampler = Sampler(solver, binding.sample.key, blocks, plan, batch, control, long)
         return cls(binding, sampler, blocks)
 

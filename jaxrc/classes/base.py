@@ -222,7 +222,7 @@ class Problem:
         usual_draws: The default number of draws.
         control_draws: The fewest draws for which a control variate is used. It skews the values,
             which a t interval over few of them would miss.
-        long_draws: From so many draws on, the signs say that the job is `long`.
+        long_draws: From the work of so many draws on, the signs say that the job is `long`.
         largest_block: The largest Hadamard block that pays; 1 makes "auto" independent.
         details: Figures to report in the estimate.
         notes: Remarks to report in the estimate.
