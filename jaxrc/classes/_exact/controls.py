@@ -15,7 +15,7 @@ import numpy as np
 from jaxrc._core.device import shortened
 from jaxrc._core.numerics import matmul
 from jaxrc._core.types import Scalar
-from jaxrc._signs import GAUSSIAN, Signs
+from jaxrc._signs import Signs
 
 ORDERS = 5
 _CUMULANTS = (1, -2, 16, -272, 7936)  # of one sign, from the second to the tenth
@@ -57,9 +57,8 @@ class Tails(NamedTuple):
         gain = 1 / largest  # its fifth power alone could vanish
         powers = jnp.where(held, powers, 1)
         rows = [math.prod([row, *[gain] * k]) for k, row in enumerate(powers, 1)]
-        cumulants = _CUMULANTS[: 1 if signs.law == GAUSSIAN else None]
-        means = _moments([k * row for k, row in zip(cumulants, rows, strict=False)])
-        terms = _moments([abs(k) * row for k, row in zip(cumulants, rows, strict=False)])[-1]
+        means = _moments([k * row for k, row in zip(_CUMULANTS, rows, strict=True)])
+        terms = _moments([abs(k) * row for k, row in zip(_CUMULANTS, rows, strict=True)])[-1]
         # One sum for them all, since each would be a kernel to compile.
         sums = jnp.stack([*means, terms, *(rows[0] ** k for k in (2, 3, 4))]).sum(1)
         terms, fourth, sixth, eighth = sums[ORDERS:]
@@ -90,7 +89,7 @@ def totals(
 
 
 def _moments(cumulants: Sequence[Scalar]) -> list[jax.Array]:
-    """The even moments of a symmetric law from its even cumulants, of which any more are 0."""
+    """The even moments of a symmetric law from its even cumulants."""
     found: list[Scalar] = [1]
     for order in range(1, ORDERS + 1):
         pairs = enumerate(zip(cumulants, found[::-1], strict=False))

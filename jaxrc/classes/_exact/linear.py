@@ -174,7 +174,7 @@ class LinearSolver(Solver):
     def _powers(self, signs: Signs) -> Powers:
         """What the control variate needs: for the tails, for the sum of squares, or nothing."""
         weights = self.weights
-        if signs.long and weights.peaked:
+        if _has_tails(weights, signs):
             return Powers(ORDERS, self.centre, Tails.of)
         # A block of signs evens out the sum of squares by itself, but not Gaussians' magnitudes.
         helps = weights.euclidean or signs.size == 1 or signs.law == GAUSSIAN
@@ -228,6 +228,11 @@ class LinearSolver(Solver):
     @property
     def on_host(self) -> bool:
         return self.table.on_host
+
+
+def _has_tails(weights: Set, signs: Signs) -> bool:
+    """Whether to control the tails. Most of Gaussians' noise is in their sum of squares instead."""
+    return signs.long and weights.peaked and signs.law != GAUSSIAN
 
 
 def _offsets_cancel(weights: Set, outputs: int) -> bool:
@@ -291,7 +296,7 @@ def _combine(
     if summed is not None and means is not None:
         if weights.euclidean:
             control = root_control(plus**2, means[0])
-        elif signs.long and weights.peaked:
+        elif _has_tails(weights, signs):
             covariate = summed.sum(0) - means[0]
         else:
             covariate = root_control(summed.sum(0), means[0])

@@ -7,12 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
-from numpy.polynomial.hermite_e import hermegauss
 
 import jaxrc
 from jaxrc._engine.bind import bind
 from jaxrc._engine.job import Job
-from jaxrc._signs import GAUSSIAN, RADEMACHER, Given
+from jaxrc._signs import Given
 from jaxrc.classes._exact.controls import Tails
 from tests.oracles import normal
 
@@ -27,15 +26,10 @@ def polynomial(tails, sums):
 
 
 @pytest.mark.parametrize("scale", [1e-2, 1, 1e2])
-@pytest.mark.parametrize("law", [RADEMACHER, GAUSSIAN], ids=["signs", "gaussians"])
-def test_its_mean_is_that_of_enumeration_or_quadrature(law, scale):
+def test_its_mean_is_that_of_enumeration(scale):
     x = scale * normal(14, 9) * np.exp(0.2 * normal(1, 9, seed=1))
-    tails = tails_of(x, Given.of(np.ones((1, 14)), law=law))
-    if law == GAUSSIAN:
-        nodes, chances = hermegauss(6)
-        sums, chances = np.outer(nodes, np.linalg.norm(x, axis=0)), chances / chances.sum()
-    else:
-        sums, chances = np.array(list(itertools.product((-1, 1), repeat=14))) @ x, 2.0**-14
+    tails = tails_of(x, Given.of(np.ones((1, 14))))
+    sums, chances = np.array(list(itertools.product((-1, 1), repeat=14))) @ x, 2.0**-14
     assert np.any(tails.weights)
     assert tails.mean == pytest.approx(np.sum(chances * polynomial(tails, sums).sum(1)), rel=2e-6)
 
@@ -63,6 +57,12 @@ def test_it_halves_the_variance_at_least_however_the_table_is_stored(cls):
     for stored in (scipy.sparse.csr_array(x), jaxrc.Stream(iter(np.split(x, 5)), 250)):
         again = jaxrc.estimate(cls, stored, key=0, draws=2**16)
         assert again.value == pytest.approx(found.value, rel=2e-6)
+
+
+def test_a_wide_table_keeps_the_control_for_gaussian_magnitudes():
+    binding = bind(jaxrc.Finite(), normal(64, 2048), None, key=0, law="gaussian")
+    found, plain = (Job.of(binding, 2**12, "auto", control).run() for control in (True, False))
+    assert found.stderr < plain.stderr / 5
 
 
 def test_it_leaves_the_gradient_of_a_homogeneous_function():
