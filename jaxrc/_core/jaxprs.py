@@ -61,11 +61,6 @@ def shape_of(var: Var | Literal) -> ShapedArray:
     return cast(ShapedArray, var.aval)
 
 
-def type_of(var: Var | Literal) -> jax.core.ShapedArray:
-    """The shape and dtype of a jaxpr's variable."""
-    return cast(jax.core.ShapedArray, var.aval)
-
-
 def evaluate(eqn: JaxprEqn, operands: Sequence[Array]) -> list[jax.Array]:
     """The results of one equation."""
     with eqn.ctx.manager:

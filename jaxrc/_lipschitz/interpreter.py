@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 
-from jaxrc._core.jaxprs import type_of, walk
+from jaxrc._core.jaxprs import shape_of, walk
 from jaxrc._core.types import Array
 from jaxrc._lipschitz.interval import ZERO, Interval, point
 from jaxrc._lipschitz.rules import RULES, Jet, NoRuleError, Path, constant, truncate
@@ -58,7 +58,7 @@ class Interpreter:
             branches = [self.run(branch, operands[1:]) for branch in params["branches"]]
             cases = zip(*branches, strict=True)
             return [self._map("select_n", [operands[0], *case], {}) for case in cases]
-        if any(type_of(var).size > MAX_ELEMENTS for var in eqn.outvars):
+        if any(shape_of(var).size > MAX_ELEMENTS for var in eqn.outvars):
             raise NoRuleError(f"an array of more than {MAX_ELEMENTS} elements")
         if name in _MOVES:
             return [_move(eqn, operands)]
@@ -69,7 +69,7 @@ class Interpreter:
         if name.startswith("reduce_") and (rule := _REDUCTIONS.get(name.removeprefix("reduce_"))):
             axes = params["axes"]
             rows = np.moveaxis(operands[0], axes, range(len(axes)))
-            rows = rows.reshape(-1, *type_of(eqn.outvars[0]).shape)
+            rows = rows.reshape(-1, *shape_of(eqn.outvars[0]).shape)
             if len(rows) and _is_real(eqn):
                 return [reduce(lambda a, b: self._map(rule, [a, b], {}), rows)]
         return _without_score(eqn, operands)
@@ -87,7 +87,7 @@ class Interpreter:
         return np.frompyfunc(apply, len(operands), 1)(*operands)
 
     def _convert(self, eqn: JaxprEqn, operand: np.ndarray) -> list[np.ndarray] | None:
-        old, new = type_of(eqn.invars[0]).dtype, type_of(eqn.outvars[0]).dtype
+        old, new = shape_of(eqn.invars[0]).dtype, shape_of(eqn.outvars[0]).dtype
         if new == np.bool_:
             return [self._map("ne", [operand, _jets(0.0)], {})]
         if new in (np.float32, np.float64) or np.can_cast(old, new):
@@ -104,7 +104,7 @@ def _in_int32(jet: Jet) -> Jet:
 
 def _is_real(eqn: JaxprEqn) -> bool:
     """Whether the equation means what it does on real numbers; integers divide and wrap."""
-    dtype, name = type_of(eqn.outvars[0]).dtype, eqn.primitive.name.removeprefix("reduce_")
+    dtype, name = shape_of(eqn.outvars[0]).dtype, eqn.primitive.name.removeprefix("reduce_")
     if dtype in (np.float32, np.float64):
         return True
     if dtype == np.bool_:
@@ -117,7 +117,7 @@ def _move(eqn: JaxprEqn, operands: list[np.ndarray]) -> np.ndarray:
     """Rearrange jets by letting the primitive rearrange their indices."""
     jets = np.concatenate([operand.ravel() for operand in operands])
     if len(jets) == 1:
-        return np.full(type_of(eqn.outvars[0]).shape, jets[0], object)
+        return np.full(shape_of(eqn.outvars[0]).shape, jets[0], object)
     starts = np.cumsum([0, *(operand.size for operand in operands)])
     indices = [at + np.arange(x.size).reshape(x.shape) for at, x in zip(starts, operands)]  # noqa: B905
     return jets[np.asarray(eqn.primitive.bind(*indices, **eqn.params))]
@@ -127,7 +127,7 @@ def _without_score(eqn: JaxprEqn, operands: list[np.ndarray]) -> list[np.ndarray
     """Any primitive may act on constants and exact labels, as in weights[label]: JAX runs it."""
     jets = [jet for operand in operands for jet in operand.flat]
     exact = all(jet.slope is ZERO and np.all(jet.value.lo == jet.value.hi) for jet in jets)
-    numeric = all(jnp.issubdtype(type_of(var).dtype, jnp.number) for var in eqn.outvars)
+    numeric = all(jnp.issubdtype(shape_of(var).dtype, jnp.number) for var in eqn.outvars)
     if not exact or not numeric or eqn.effects:
         raise NoRuleError(f"the primitive '{eqn.primitive.name}'")
     columns = np.broadcast_arrays(np.zeros(1), *(jet.value.lo for jet in jets))
@@ -137,7 +137,8 @@ def _without_score(eqn: JaxprEqn, operands: list[np.ndarray]) -> list[np.ndarray
     def bind(case: int) -> list[jax.Array]:
         pairs = zip(parts, eqn.invars, strict=True)
         values = [
-            part[case].reshape(type_of(var).shape).astype(type_of(var).dtype) for part, var in pairs
+            part[case].reshape(shape_of(var).shape).astype(shape_of(var).dtype)
+            for part, var in pairs
         ]
         return jax.tree.leaves(eqn.primitive.bind(*values, **eqn.params))
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 
 from jaxrc._core.errors import NoProofError
-from jaxrc._core.jaxprs import evaluate, type_of
+from jaxrc._core.jaxprs import evaluate, shape_of
 from jaxrc._core.tracing import arrays_for
 from jaxrc._core.types import Array
 
@@ -38,7 +38,7 @@ def take(values: Array, places: np.ndarray, padding: int = -1) -> Array:
 def moved(eqn: JaxprEqn, places: Sequence[np.ndarray], others: Sequence[Array]) -> list[np.ndarray]:
     """What one of the `MOVES` does to `places`. Its `others` operands are constants."""
     for var in eqn.outvars:
-        _checked(type_of(var).size)
+        _checked(shape_of(var).size)
     if eqn.primitive.name == "gather":
         eqn = eqn.replace(params=eqn.params | {"fill_value": -1})
     with jax.core.eval_context():

@@ -15,7 +15,7 @@ from jax.extend.core import JaxprEqn
 from jaxrc._core.compiling import compiled
 from jaxrc._core.device import profile
 from jaxrc._core.errors import NoProofError
-from jaxrc._core.jaxprs import evaluate, type_of, walk
+from jaxrc._core.jaxprs import evaluate, shape_of, walk
 from jaxrc._core.recording import Recording
 from jaxrc._core.tracing import arrays_for, divisor, held, is_traced, known, require
 from jaxrc._core.types import Array, Scalar
@@ -83,7 +83,7 @@ class Peeling:
         self.one, self.x, self.valid = described.one, described.x, described.valid
         self.xp = jnp if traced or is_traced(self.one) else np
         arrays = self.one.code.jaxpr.invars[len(self.one.constants) : -1]
-        shapes = [type_of(var).shape for var in arrays]
+        shapes = [shape_of(var).shape for var in arrays]
         parameters = list(map(_parameter, described.sets, shapes, described.names))
         self.centre = [each.offset for each in parameters]
         for each in parameters:  # a bad traced radius, which a bounded activation would hide
@@ -277,7 +277,7 @@ def _at_centre(
     one: Recording, centre: list[Array | Scalar], x: Array, *, numbers: tuple[int, ...]
 ) -> list[jax.Array]:
     """The program's arrays with these numbers, for each example, at the sets' centre."""
-    avals = [type_of(var) for var in one.code.jaxpr.invars[len(one.constants) : -1]]
+    avals = [shape_of(var) for var in one.code.jaxpr.invars[len(one.constants) : -1]]
     point = [
         jnp.broadcast_to(jnp.asarray(v, a.dtype), a.shape)
         for v, a in zip(centre, avals, strict=True)

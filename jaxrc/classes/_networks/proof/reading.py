@@ -13,7 +13,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 
 from jaxrc._core.errors import NoProofError
-from jaxrc._core.jaxprs import evaluate, type_of, walk
+from jaxrc._core.jaxprs import evaluate, shape_of, walk
 from jaxrc._core.recording import Recording
 from jaxrc._core.tracing import arrays_for, is_traced
 from jaxrc._core.types import Array
@@ -107,17 +107,17 @@ class _Reader:
         ]
 
     def _results(self, eqn: JaxprEqn, given: list[Value], numbers: list[int]) -> Sequence[Value]:
-        name, avals = eqn.primitive.name, [type_of(var) for var in eqn.outvars]
+        name, avals = eqn.primitive.name, [shape_of(var) for var in eqn.outvars]
         if all(map(_is_constant, given)):
             return _folded(eqn, given)  # type: ignore[arg-type]
-        dtypes = {getattr(type_of(var), "dtype", None) for var in (*eqn.invars, *eqn.outvars)}
+        dtypes = {getattr(shape_of(var), "dtype", None) for var in (*eqn.invars, *eqn.outvars)}
         if name in (*IDENTITIES, "device_put", "optimization_barrier") or (
             name == "convert_element_type" and all(d in _FLOATS for d in dtypes)
         ):
             return given
         if MOVES.get(name) and all(map(_is_constant, given[1:])):
             others = [
-                _array(each, type_of(var).dtype)
+                _array(each, shape_of(var).dtype)
                 for each, var in zip(given[1:], eqn.invars[1:], strict=True)
             ]
             found = None if is_traced(others) else moved(eqn, [numbered(*given[0].shape)], others)
@@ -133,7 +133,7 @@ class _Reader:
         """The result of an equation that a parameter reaches."""
         name, shape, dtype = (
             eqn.primitive.name,
-            *attrgetter("shape", "dtype")(type_of(eqn.outvars[0])),
+            *attrgetter("shape", "dtype")(shape_of(eqn.outvars[0])),
         )
         if dtype not in (*_FLOATS, np.bool_):
             raise NoProofError(f"it rounds to {dtype}")
@@ -208,7 +208,7 @@ def _folded(eqn: JaxprEqn, given: list[Weights]) -> list[Weights]:
     if eqn.primitive.name == "broadcast_in_dim" and given[0].number is not None:
         return [Weights(eqn.params["shape"], np.reshape(given[0].offset, ()))]
     operands = [
-        _array(each, type_of(var).dtype) for each, var in zip(given, eqn.invars, strict=True)
+        _array(each, shape_of(var).dtype) for each, var in zip(given, eqn.invars, strict=True)
     ]
     with jax.ensure_compile_time_eval():
         return list(map(_constant, evaluate(eqn, operands)))
@@ -393,7 +393,7 @@ def _stepped(
     operands = tuple(
         max(each.steps, default=None)
         if isinstance(each, Hidden)
-        else _scalar(each, type_of(var).dtype)
+        else _scalar(each, shape_of(var).dtype)
         for each, var in zip(given, eqn.invars, strict=True)
     )
     steps: dict[int, Operation] = {at: step for each in hidden for at, step in each.steps.items()}
