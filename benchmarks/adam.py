@@ -20,7 +20,7 @@ STEPS = 300
 RATES = (0.001, 0.01, 0.1, 1.0)
 GPU_BATCH = 1024
 
-Climb = Callable[[list[np.ndarray], np.ndarray, float], PyTree]
+type Climb = Callable[[list[np.ndarray], np.ndarray, float], PyTree]
 """Maps starting weights and signs, both stacked over draws, and a rate to the best sums seen."""
 
 

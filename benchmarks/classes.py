@@ -21,7 +21,7 @@ from jaxrc.bench.baseline import summary
 Rows = Iterator[tuple[str, float, str]]
 """What was measured, the figure, and its target."""
 
-Contender = Callable[[int], tuple[float, float]]
+type Contender = Callable[[int], tuple[float, float]]
 
 
 def lead(ours: Callable[[int], jaxrc.Estimate], peer: Contender, seeds: int = 4) -> float:

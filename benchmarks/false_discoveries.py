@@ -13,7 +13,7 @@ from scipy.signal import lfilter
 
 import jaxrc
 
-Noise = Callable[[np.random.Generator, tuple[int, int]], np.ndarray]
+type Noise = Callable[[np.random.Generator, tuple[int, int]], np.ndarray]
 
 BURN_IN = 200
 EDGE = 4.0  # the planted mean, in true standard errors of a mean

@@ -8,7 +8,7 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -37,9 +37,9 @@ __all__ = ["Classifier", "KernelModel", "LinearModel", "MLPModel"]
 MAX_ENTRIES = 2**27  # in the table of scores, and in a sparse table that has to be made dense
 SHORTEST = 1e-100  # lengths are raised to this, since much shorter ones underflow when squared
 
-RoundUp: TypeAlias = Callable[[float], float]
-Table: TypeAlias = np.ndarray | scipy.sparse.csr_array
-Rows: TypeAlias = Table | Stream
+type RoundUp = Callable[[float], float]
+type Table = np.ndarray | scipy.sparse.csr_array
+type Rows = Table | Stream
 
 
 class Features(NamedTuple):

@@ -19,7 +19,7 @@ from jaxrc._ascent.lbfgs import descend
 from jaxrc._ascent.model import Model, Point
 from jaxrc._ascent.rows import Footprint, SignRows, each_row, map_rows, sum_rows
 from jaxrc._ascent.saturation import Parts, take_apart
-from jaxrc._core.compiling import briefly, compiled
+from jaxrc._core.compiling import compiled
 from jaxrc._core.numerics import ceil_div, root
 from jaxrc._core.pytree import pytree
 from jaxrc._core.tracing import is_traced
@@ -87,7 +87,6 @@ class Fit:
     shrink: jax.Array
     curvature: Point
     examples: Index
-    intricate = True  # see `quick_options`
 
     @staticmethod
     def of(model: Model, examples: int) -> "Fit | None":
@@ -173,7 +172,7 @@ def _may_saturate(model: Model) -> tuple[jax.Array, ...]:
     return (parts.inner,) if wraps and (parts.linked or parts.hidden) else ()
 
 
-@briefly
+@compiled
 def _prepare(model: Model, examples: Index, *, step: int) -> Fit:
     stride = ceil_div(model.rows, _PROBED_ROWS)
     some = model.on(jax.tree.map(lambda leaf: leaf[::stride], model.x))

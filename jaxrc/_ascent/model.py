@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import math
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxrc._core.types import Index, PyTree
 from jaxrc.sets import Set
 
-Point: TypeAlias = tuple[jax.Array, ...]
+type Point = tuple[jax.Array, ...]
 """One array for each of a model's sets."""
 
 

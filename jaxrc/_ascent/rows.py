@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Annotated, NamedTuple, TypeAlias
+from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from jaxrc._core.numerics import ceil_div
 from jaxrc._core.products import roughly
 from jaxrc._core.types import Index, PyTree
 
-SignRows: TypeAlias = Annotated[jax.Array, "outputs rows"]
+type SignRows = Annotated[jax.Array, "outputs rows"]
 
 
 class Footprint(NamedTuple):

@@ -47,8 +47,7 @@ class Parts(NamedTuple):
 def take_apart(model: Model, point: Point, variant: Index) -> Parts:
     """Evaluate `model` up to its link."""
     given = [*point, jnp.asarray(variant, jnp.int32)]
-    program = inlined(lambda *given: [model.scores(given[:-1], given[-1])], *given)
-    jaxpr = program.jaxpr
+    jaxpr = inlined(lambda *given: [model.scores(given[:-1], given[-1])], *given)
     moving = _downstream(jaxpr, set(jaxpr.invars))
     cut, tail = _find_link(jaxpr, moving)
     behind = _downstream(jaxpr, {var for eqn in tail for var in eqn.outvars})
@@ -58,7 +57,7 @@ def take_apart(model: Model, point: Point, variant: Index) -> Parts:
     ]
     hidden = [*_squashed(body, moving), *_logits(body, moving)]
     front = jaxpr.replace(eqns=body, outvars=[cut, *hidden, *fixed])
-    inner, *values = jax.core.eval_jaxpr(front, program.consts, *given)
+    inner, *values = jax.core.eval_jaxpr(front, jaxpr.consts, *given)
     known = dict(zip(fixed, values[len(hidden) :], strict=True))
 
     def follow(value: jax.Array, apply: bool) -> jax.Array:

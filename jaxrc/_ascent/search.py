@@ -17,6 +17,7 @@ from jaxrc._core.checks import count
 from jaxrc._core.errors import InputError
 from jaxrc._core.numerics import floor_pow2
 from jaxrc._core.pytree import pytree, settle, static
+from jaxrc._core.tracing import imported_optax
 from jaxrc._core.types import Index, PyTree
 
 if TYPE_CHECKING:
@@ -195,7 +196,7 @@ class Search:
             parts = zip(model.sets, run.point, grad, strict=True)
             point = tuple(each.advance(w, z, stride) for each, w, z in parts)
         else:
-            import optax  # slow to import, and the default step does without it
+            optax = imported_optax()
 
             def cost(point: Point) -> jax.Array:
                 return -correlation(model, point, run.variant, signs, rows)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jaxrc._core.checks import count, nonnegative
 from jaxrc._core.errors import InputError
+from jaxrc._core.tracing import imported_optax
 from jaxrc._core.types import PyTree, Scalar
 from jaxrc.sets import Layout
 
@@ -37,16 +38,13 @@ def support_steps(
         >>> np.allclose(optax.apply_updates(w, updates), [0.6, 0.8])
         True
     """
-    import optax  # slow to import, and exact classes never get here
-
+    optax = imported_optax()
     steps, first = count("steps", steps), nonnegative("first", first)
 
-    def init(params: PyTree) -> optax.ScaleByScheduleState:
+    def init(params: PyTree) -> PyTree:
         return optax.ScaleByScheduleState(jnp.zeros((), jnp.int32))
 
-    def update(
-        grads: PyTree, state: optax.ScaleByScheduleState, params: PyTree = None
-    ) -> tuple[PyTree, PyTree]:
+    def update(grads: PyTree, state: PyTree, params: PyTree = None) -> tuple[PyTree, PyTree]:
         if params is None:
             raise InputError(
                 "support_steps needs the parameters: call update(grads, state, params)"

@@ -6,22 +6,20 @@ add up to 1 at most. A cost is ln(1 / share), so costs add, and none underflows.
 
 import decimal
 import math
-from typing import TypeAlias, TypeVar
 
 import numpy as np
 from scipy import special
 
 from jaxrc.classes._exact.kernel import Kernel
 
-Indices = TypeVar("Indices", float, np.ndarray)
-Costs: TypeAlias = dict[str, float]
+type Costs = dict[str, float]
 """By what was chosen, in words."""
 
 ZERO = math.log(4)
 """The cost of 0, which gets the share that `grid` leaves."""
 
 
-def grid(index: Indices, steps: int = 1) -> Indices:
+def grid[Indices: (float, np.ndarray)](index: Indices, steps: int = 1) -> Indices:
     """The cost of the point 2^(index/steps), or of the integer `index`. Together they have ¾."""
     doublings = np.abs(np.floor_divide(index, steps))
     return np.log(2 * steps * (doublings + 1.0) * (doublings + 2.0))

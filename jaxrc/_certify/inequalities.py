@@ -1,13 +1,13 @@
 """Concentration inequalities for losses in [0, 1]. Each fails with probability `delta` at most."""
 
 import math
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, get_args
 
 import numpy as np
 from scipy import special
 
-Inequality: TypeAlias = Literal["mcdiarmid", "bousquet"]
-INEQUALITIES: tuple[Inequality, ...] = get_args(Inequality)
+type Inequality = Literal["mcdiarmid", "bousquet"]
+INEQUALITIES: tuple[Inequality, ...] = get_args(Inequality.__value__)
 
 
 def monte_carlo_factor(blocks: int, delta: float) -> float:

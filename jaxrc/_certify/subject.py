@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -19,7 +19,7 @@ from jaxrc.fitted import Classifier, KernelModel, Rows, Table
 from jaxrc.losses import margin as binary_margin
 from jaxrc.losses import multiclass_margin
 
-Estimator: TypeAlias = Any
+type Estimator = Any
 """scikit-learn is optional, so its types cannot be named."""
 
 

@@ -1,15 +1,13 @@
 """The one walk over a jaxpr. What stands for an array along the way is the caller's choice."""
 
 from collections.abc import Callable, Container, Iterator, Sequence
-from typing import TypeVar, cast
+from typing import cast
 
 import jax
 from jax.core import ShapedArray
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 
 from jaxrc._core.types import Array, PyTree
-
-V = TypeVar("V")
 
 CALLS = {
     "jit": "jaxpr",
@@ -23,8 +21,8 @@ CALLS = {
 """Primitives that only call a jaxpr, and the parameter that holds it."""
 
 
-def walk(
-    program: Jaxpr | ClosedJaxpr,
+def walk[V](
+    program: Jaxpr,
     inputs: Sequence[V],
     equation: Callable[[JaxprEqn, list[V]], Sequence[V]],
     constant: Callable[[Array], V],
@@ -33,19 +31,18 @@ def walk(
     """The outputs of `program`, with every call followed into its body.
 
     Args:
-        inputs: One for each argument; for a bare jaxpr, first one for each of its constants.
+        inputs: One for each argument.
         equation: Gives the results of any other equation from its operands.
         constant: Gives the stand-in for a number or an array that the program holds.
         whole: Calls to give to `equation` as they are.
     """
-    jaxpr = getattr(program, "jaxpr", program)
-    given = [*map(constant, getattr(program, "consts", ())), *inputs]
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
+    given = [*map(constant, program.consts), *inputs]
+    values = dict(zip(program.all_invars, given, strict=True))
 
     def read(var: Var | Literal) -> V:
         return constant(var.val) if isinstance(var, Literal) else values[var]
 
-    for eqn in jaxpr.eqns:
+    for eqn in program.eqns:
         operands, body = list(map(read, eqn.invars)), CALLS.get(eqn.primitive.name)
         found = (
             walk(eqn.params[body], operands, equation, constant, whole)
@@ -53,7 +50,7 @@ def walk(
             else equation(eqn, operands)
         )
         values.update(zip(eqn.outvars, found, strict=True))
-    return list(map(read, jaxpr.outvars))
+    return list(map(read, program.outvars))
 
 
 def shape_of(var: Var | Literal) -> ShapedArray:
@@ -68,7 +65,7 @@ def evaluate(eqn: JaxprEqn, operands: Sequence[Array]) -> list[jax.Array]:
     return list(found) if eqn.primitive.multiple_results else [found]
 
 
-def inlined(function: Callable[..., PyTree], *arguments: Array) -> ClosedJaxpr:
+def inlined(function: Callable[..., PyTree], *arguments: Array) -> Jaxpr:
     """The jaxpr of `function` with calls opened, except those that define their own derivative."""
     program, whole = jax.make_jaxpr(function)(*arguments), ("custom_jvp_call", "custom_vjp_call")
     return jax.make_jaxpr(lambda *given: walk(program, given, evaluate, lambda a: a, whole))(
@@ -102,6 +99,4 @@ def rewritten(program: PyTree, rule: Callable[[JaxprEqn], Callable[..., Array] |
 
     if isinstance(program, Jaxpr):
         return program.replace(eqns=list(map(change, program.eqns)))
-    if isinstance(program, ClosedJaxpr):
-        return program.replace(jaxpr=rewritten(program.jaxpr, rule))
     return tuple(rewritten(each, rule) for each in program) if type(program) is tuple else program

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +11,8 @@ from jax.extend.random import threefry2x32_p
 from jaxrc._core.errors import InputError
 from jaxrc._core.types import Array, Index
 
-Key: TypeAlias = int | jax.Array
-Words: TypeAlias = jax.Array | np.ndarray
+type Key = int | jax.Array
+type Words = jax.Array | np.ndarray
 """A key as two uint32 words."""
 
 # First counter words. `jax.random` counts up from 0, so it never shares a word with these streams,

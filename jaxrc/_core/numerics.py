@@ -1,7 +1,6 @@
 """Small numerical pieces that every layer shares."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +9,6 @@ from jax.typing import DTypeLike
 
 from jaxrc._core.tracing import divisor, held
 from jaxrc._core.types import Array, Index, Scalar
-
-T = TypeVar("T")
 
 
 def matmul(a: Array, b: Array) -> jax.Array:
@@ -79,7 +76,7 @@ def even_step(total: int, most: int, multiple: int = 1) -> int:
     return min(total, multiple * ceil_div(total, ceil_div(total, most) * multiple))
 
 
-def fold_pieces(total: int, step: int, visit: Callable[[T, Index, int], T], state: T) -> T:
+def fold_pieces[T](total: int, step: int, visit: Callable[[T, Index, int], T], state: T) -> T:
     """Apply `visit(state, start, size)` to each piece of `range(total)`; `size` is static."""
     whole, rest = divmod(total, step)
     if whole == 1:
@@ -90,7 +87,7 @@ def fold_pieces(total: int, step: int, visit: Callable[[T, Index, int], T], stat
     return visit(state, whole * step, rest) if rest else state
 
 
-def map_pieces(total: int, step: int, visit: Callable[[Index, int], T]) -> T:
+def map_pieces[T](total: int, step: int, visit: Callable[[Index, int], T]) -> T:
     """Stack `visit(start, size)` over the pieces of `range(total)`; `size` is static."""
     whole, rest = divmod(total, step)
     parts = []

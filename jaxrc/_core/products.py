@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +12,6 @@ from jaxrc._core.device import profile
 from jaxrc._core.jaxprs import rewritten
 from jaxrc._core.numerics import matmul
 from jaxrc._core.types import Array
-
-T = TypeVar("T")
 
 _DEFAULT = (lax.Precision.DEFAULT,) * 2
 
@@ -46,13 +43,13 @@ def _sliced(signs: jax.Array, table: jax.Array) -> jax.Array:
 _sliced.defjvps(None, lambda change, _, signs, table: matmul(signs.astype(table.dtype), change))
 
 
-def roughly(function: Callable[..., T], *arguments: Array) -> T:
+def roughly[T](function: Callable[..., T], *arguments: Array) -> T:
     """`function(*arguments)` with its products in TF32 on an accelerator. It must claim nothing."""
     if not profile().memory:
         return function(*arguments)
     program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
     program = rewritten(program, _at_default_precision)
-    found = jax.core.eval_jaxpr(program.jaxpr, program.consts, *arguments)
+    found = jax.core.eval_jaxpr(program, program.consts, *arguments)
     return jax.tree.unflatten(jax.tree.structure(shapes), found)
 
 

@@ -2,13 +2,11 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import jax
 
 from jaxrc._core.types import PyTree
-
-T = TypeVar("T")
 
 
 def static(**options: Any) -> Any:
@@ -17,7 +15,7 @@ def static(**options: Any) -> Any:
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
-def pytree(cls: type[T]) -> type[T]:
+def pytree[T](cls: type[T]) -> type[T]:
     """Make `cls` a frozen dataclass whose fields are pytree children unless declared `static`.
 
     JAX rebuilds trees with placeholders for leaves, so rebuilding skips `__post_init__`, which is

@@ -13,13 +13,11 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn
 
 from jaxrc._core.jaxprs import equations, walk
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.types import Array, PyTree
-
-_INTRICATE = ("scan", "while", "tan", "atan", "sin", "cos", "exp", "log", "erf", "pow")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,11 +53,6 @@ class Recording:
         floats = [dtype for dtype in dtypes if jnp.issubdtype(dtype, jnp.floating)]
         return max([0.0, *(float(jnp.finfo(dtype).eps) for dtype in floats)])
 
-    @property
-    def intricate(self) -> bool:
-        """Whether it has a loop or a transcendental function: see `quick_options`."""
-        return any(eqn.primitive.name.startswith(_INTRICATE) for eqn in equations(self.code.jaxpr))
-
     def differs(self, found: Array, expected: Array) -> jax.Array:
         """Where two ways to evaluate the function differ by more than its rounding can explain."""
         share = max(1e-3, 16 * self.epsilon)
@@ -76,14 +69,14 @@ def record(
     """
 
     def spelled(constants: list[Array], leaves: list[Array]) -> list[Array]:
-        return jax.core.eval_jaxpr(closed.jaxpr, constants, *leaves)
+        return jax.core.eval_jaxpr(closed, constants, *leaves)
 
     with jax.default_matmul_precision("highest") if exact else contextlib.nullcontext():
         # A fresh function, since JAX would remember the trace of one that it has seen.
         trace = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)
         closed, shapes = trace(*arguments)
         constants, leaves = list(closed.consts), jax.tree.leaves(arguments)
-        jaxpr = (jax.make_jaxpr(spelled)(constants, leaves) if constants else closed).jaxpr
+        jaxpr = jax.make_jaxpr(spelled)(constants, leaves) if constants else closed
         # Its equations hold on to the mesh that was in use.
         digest = _digest(jaxpr) + repr(jax.sharding.get_abstract_mesh()).encode()
         if slopes and any(eqn.primitive.name.startswith("custom_") for eqn in equations(jaxpr)):
@@ -92,11 +85,11 @@ def record(
     return Recording(constants, Code(digest, jax.tree.structure(shapes), jaxpr, shapes))
 
 
-def _digest(program: Jaxpr | ClosedJaxpr) -> bytes:
+def _digest(program: Jaxpr) -> bytes:
     digest, names = hashlib.sha256(), itertools.count()
 
     def add(value: object) -> int:
-        if isinstance(value, Jaxpr | ClosedJaxpr):
+        if isinstance(value, Jaxpr):
             digest.update(_digest(value))
         elif isinstance(value, tuple | list):
             digest.update(f"{type(value).__name__} {list(map(add, value))}".encode())
@@ -113,13 +106,11 @@ def _digest(program: Jaxpr | ClosedJaxpr) -> bytes:
         add(tuple(eqn.params.values()))
         return [next(names) for _ in eqn.outvars]
 
-    jaxpr = getattr(program, "jaxpr", program)
-    inputs = [*jaxpr.constvars, *jaxpr.invars][len(getattr(program, "consts", ())) :]
-    add(str(walk(program, [add(var.aval) for var in inputs], equation, add)))
+    add(str(walk(program, [add(var.aval) for var in program.invars], equation, add)))
     return digest.digest()
 
 
-def _pullback(jaxpr: Jaxpr) -> ClosedJaxpr:
+def _pullback(jaxpr: Jaxpr) -> Jaxpr:
     def floats(*inputs: Array) -> list[Array]:
         found = jax.core.eval_jaxpr(jaxpr, (), *inputs)
         return [each for each in found if jnp.issubdtype(jnp.result_type(each), jnp.floating)]

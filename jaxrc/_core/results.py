@@ -1,18 +1,21 @@
 """An estimate, and what it may be taken to mean."""
 
+__lazy_modules__ = ["scipy.special"]
+
 import dataclasses
 import math
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import jax
 import numpy as np
+from scipy.special import stdtrit
 
 from jaxrc._core.checks import probability
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.tracing import is_traced
 from jaxrc._core.types import Scalar
 
-Kind: TypeAlias = Literal["unbiased", "upper", "lower", "heuristic"]
+type Kind = Literal["unbiased", "upper", "lower", "heuristic"]
 
 FROM_ABOVE: tuple[Kind, ...] = ("unbiased", "upper")
 """The kinds whose expectation is proved to be at least the complexity."""
@@ -116,8 +119,6 @@ def draws_name(scheme: str, law: str) -> str:
 
 def student(level: float, blocks: int) -> float:
     """The standard errors on each side of a t interval for the mean of `blocks` values."""
-    from scipy.special import stdtrit  # slow to import, and many callers never get here
-
     return float(stdtrit(max(blocks - 1, 1), (1 + probability("level", level)) / 2))
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from types import ModuleType
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +11,6 @@ from jax.typing import DTypeLike
 
 from jaxrc._core.errors import InputError
 from jaxrc._core.types import Array, PyTree, Scalar
-
-T = TypeVar("T")
 
 
 def is_traced(*trees: PyTree) -> bool:
@@ -48,7 +45,7 @@ def known(value: Array | Scalar) -> Scalar:
     return value if isinstance(value, jax.core.Tracer) else float(value)
 
 
-def magnitude(value: T) -> T:
+def magnitude[T](value: T) -> T:
     """`abs`, which a type checker cannot follow through a value that may be traced."""
     return abs(value)  # type: ignore[arg-type]
 
@@ -69,7 +66,7 @@ def divisor(size: Scalar) -> Scalar:
     return either(size == 0, 1.0, size)
 
 
-def held(value: T) -> T:
+def held[T](value: T) -> T:
     """`value` without a gradient. One that is not traced keeps its type and its digits."""
     return jax.lax.stop_gradient(value) if is_traced(value) else value
 
@@ -86,3 +83,11 @@ def require(holds: bool | np.bool_ | Array, fault: str | Callable[[], str]) -> S
 def in_units(values: Array, unit: Scalar) -> Array:
     """`values` × `unit`, in float64 on the host unless either is traced."""
     return values * unit if is_traced(values, unit) else np.asarray(values, np.float64) * unit
+
+
+def imported_optax() -> ModuleType:
+    """optax, which is slow to import. It makes arrays as it loads, so that must not be traced."""
+    with jax.core.eval_context():
+        import optax
+
+    return optax

@@ -3,23 +3,23 @@
 A signature gives a shape as `Annotated[Array, "rows columns"]` where that helps a reader.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
 import numpy.typing as npt
 
-Array: TypeAlias = jax.Array | np.ndarray
+type Array = jax.Array | np.ndarray
 """On the host, on a device, or traced."""
 
-ArrayLike: TypeAlias = npt.ArrayLike | jax.Array
+type ArrayLike = npt.ArrayLike | jax.Array
 """What a caller may pass for an array: also nested lists, a data frame or a tensor."""
 
-Scalar: TypeAlias = float | jax.Array
+type Scalar = float | jax.Array
 """A Python float where the value is known, so that it keeps float64's range; else a tracer."""
 
-Index: TypeAlias = int | jax.Array
+type Index = int | jax.Array
 """A position that may be traced."""
 
-PyTree: TypeAlias = Any
+type PyTree = Any
 """Nested containers with arrays for leaves. No checker can say more of them."""

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Iterator
-from typing import ClassVar, NamedTuple, TypeAlias, TypeVar
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,6 @@ from jax.tree_util import Partial
 from jaxrc._core.device import profile, shortened
 from jaxrc._core.types import Array, Index, PyTree, Scalar
 from jaxrc._signs import Signs
-
-T = TypeVar("T")
 
 
 def _nothing(signs: Signs, powers: jax.Array) -> None:
@@ -50,13 +48,13 @@ def less(values: jax.Array, middle: jax.Array | None) -> jax.Array:
     return values if middle is None else values - middle
 
 
-Measure: TypeAlias = Callable[[Signs, jax.Array, PyTree, Index], T]
+type Measure[T] = Callable[[Signs, jax.Array, PyTree, Index], T]
 """Reduces `Signs.fold` of a tile of columns, given the powers' digest and the first column.
 
 It is a pytree, so that it can go into a compiled call.
 """
 
-Visit: TypeAlias = Callable[[jax.Array, Array | None], T]
+type Visit[T] = Callable[[jax.Array, Array | None], T]
 """Reduces a chunk of rows, given their factors or None. Also a pytree."""
 
 
@@ -81,7 +79,7 @@ class Matrix(abc.ABC):
         """How many blocks of `size` draws to multiply at once: a power of two."""
 
     @abc.abstractmethod
-    def measure(self, signs: Signs, measure: Measure[T], split: bool, powers: Powers) -> T:
+    def measure[T](self, signs: Signs, measure: Measure[T], split: bool, powers: Powers) -> T:
         """Stack `measure` over tiles of columns. There is one tile unless `split`."""
 
     def settled(self, signs: Signs, powers: Powers) -> "Matrix":
@@ -89,7 +87,7 @@ class Matrix(abc.ABC):
         return self
 
     @abc.abstractmethod
-    def survey(
+    def survey[T](
         self, visit: Visit[T], factors: Array | None = None, packed: bool = False
     ) -> list[T]:
         """`visit` each chunk of rows. With `packed`, it cares only which values a row holds."""

@@ -1,7 +1,6 @@
 """A table on the device, multiplied by signs one tile at a time."""
 
 import dataclasses
-from typing import TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +17,7 @@ from jaxrc._data.padding import fill_rows, padded
 from jaxrc._data.scaling import device_unit, gap, host_peak, host_rescale, unit_for, working_dtype
 from jaxrc._signs import Signs
 
-T = TypeVar("T")
-
-Summary: TypeAlias = tuple[jax.Array | None, jax.Array]
+type Summary = tuple[jax.Array | None, jax.Array]
 """`Powers.middle` and `Powers.of` for a whole table."""
 
 
@@ -101,7 +98,7 @@ class DeviceMatrix(Matrix):
         step = signs.size * ceil_div(rows, signs.size)
         return fold_pieces(len(self.values), step, add, nothing)
 
-    def measure(self, signs: Signs, measure: Measure[T], split: bool, powers: Powers) -> T:
+    def measure[T](self, signs: Signs, measure: Measure[T], split: bool, powers: Powers) -> T:
         middle, digest = self.known or self._digested(signs, powers)
 
         def tile(column: Index, width: int) -> T:
@@ -120,14 +117,14 @@ class DeviceMatrix(Matrix):
         offset = values[:, :1] if self.shifted else None
         return self.rescale(lax.dynamic_slice_in_dim(values, column, width, 1), offset)
 
-    def survey(
+    def survey[T](
         self, visit: Visit[T], factors: Array | None = None, packed: bool = False
     ) -> list[T]:
         return [_visit(visit, self, factors)]
 
 
 @compiled
-def _visit(visit: Visit[T], table: DeviceMatrix, factors: Array | None) -> T:
+def _visit[T](visit: Visit[T], table: DeviceMatrix, factors: Array | None) -> T:
     return visit(table.dense(), factors)
 
 

@@ -1,7 +1,9 @@
 """Whatever the caller passed as `x` and `y`, as arrays of numbers."""
 
+__lazy_modules__ = ["jaxrc._data.sparse"]  # SciPy's sparse package is slow to import
+
 import dataclasses
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +16,9 @@ from jaxrc._core.types import Array, ArrayLike, Scalar
 from jaxrc._data.matrix import Source
 from jaxrc._data.padding import padded
 from jaxrc._data.resident import DeviceMatrix, load
+from jaxrc._data.sparse import Sparse
 
-Data: TypeAlias = ArrayLike | Source
+type Data = ArrayLike | Source
 """What a caller may pass as `x`."""
 
 
@@ -101,8 +104,6 @@ class Sample:
 def as_array(name: str, data: Any) -> Any:
     """`data` as a non-empty array of real numbers, without a copy where it already is one."""
     if type(data).__module__.startswith("scipy.sparse"):
-        from jaxrc._data.sparse import Sparse  # SciPy's sparse package is slow to import
-
         data = Sparse(data)
     elif not isinstance(data, jax.Array | Source):
         data = _from_host(name, data)

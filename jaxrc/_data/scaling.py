@@ -8,7 +8,6 @@ import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -23,8 +22,6 @@ from jaxrc._core.numerics import map_pieces
 from jaxrc._core.tracing import is_traced, known, require
 from jaxrc._core.types import Array, Index, Scalar
 from jaxrc._data.padding import on_device
-
-T = TypeVar("T")
 
 _THREADED = 2**21  # numbers that are worth a thread of their own
 _CACHED = 2**17  # numbers in a piece that stays in cache between NumPy's passes over it
@@ -140,7 +137,7 @@ def _centred(piece: np.ndarray) -> np.ndarray:
     return np.subtract(piece, piece[:, :1], dtype=np.float32 if piece.dtype == np.float32 else wide)
 
 
-def _in_pieces(work: Callable[[slice], T], x: np.ndarray) -> list[T]:
+def _in_pieces[T](work: Callable[[slice], T], x: np.ndarray) -> list[T]:
     """`work` on each piece of rows in order, and for a large table in several threads."""
     step = max(1, _CACHED // math.prod(x.shape[1:]))
 

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import jax
 import numpy as np
@@ -19,8 +18,6 @@ from jaxrc._data.resident import DeviceMatrix, Summary
 from jaxrc._data.scaling import host_peak, host_rescale, unit_for, working_dtype
 from jaxrc._data.stream import Stream
 from jaxrc._signs import MAX_BLOCK, Signs
-
-T = TypeVar("T")
 
 _WHOLE, _SPLIT = PartitionSpec(), PartitionSpec("rows")
 
@@ -85,7 +82,7 @@ class _Sharded(DeviceMatrix):
 
         return summed(signs, middle, column)
 
-    def _on_shards(
+    def _on_shards[T](
         self, given: tuple[PartitionSpec, ...], found: PyTree
     ) -> Callable[[Callable[..., T]], Callable[..., T]]:
         """Makes a function of a shard, its first row and more into one of just that more."""
@@ -102,13 +99,13 @@ class _Sharded(DeviceMatrix):
 
         return wrap
 
-    def survey(
+    def survey[T](
         self, visit: Visit[T], factors: Array | None = None, packed: bool = False
     ) -> list[T]:
         return [jax.device_get(_visit(visit, self, factors))]
 
 
 @compiled
-def _visit(visit: Visit[T], matrix: _Sharded, factors: Array | None) -> T:
+def _visit[T](visit: Visit[T], matrix: _Sharded, factors: Array | None) -> T:
     found = visit(matrix.values[: matrix.rows], factors)
     return lax.with_sharding_constraint(found, NamedSharding(matrix.mesh, _WHOLE))

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +18,6 @@ from jaxrc._data.matrix import Matrix, Measure, Powers, Source, Visit, tile_widt
 from jaxrc._data.resident import DeviceMatrix
 from jaxrc._data.scaling import unit_for, working_dtype
 from jaxrc._signs import Signs
-
-T = TypeVar("T")
 
 
 class Sparse(Source):
@@ -59,7 +57,7 @@ class _SparseMatrix(Matrix):
     def batch(self, size: int, outputs: int) -> int:
         return profile().sparse_batch(self.shape[0], size, outputs)
 
-    def measure(self, signs: Signs, measure: Measure[T], split: bool, powers: Powers) -> T:
+    def measure[T](self, signs: Signs, measure: Measure[T], split: bool, powers: Powers) -> T:
         (rows, columns), matrix = self.shape, self.matrix
         buckets, first, factors = map(np.asarray, _spread(signs))
         first = first.astype(matrix.dtype, copy=False)
@@ -93,7 +91,7 @@ class _SparseMatrix(Matrix):
             blanks, entries = blanks * blank, entries * stored
         return found
 
-    def survey(
+    def survey[T](
         self, visit: Visit[T], factors: Array | None = None, packed: bool = False
     ) -> list[T]:
         matrix = self.matrix.tocsr()
@@ -126,7 +124,7 @@ def _digest(signs: Signs, sums: Array, *, powers: Powers) -> PyTree:
 
 
 @compiled
-def _measure(
+def _measure[T](
     measure: Measure[T],
     signs: Signs,
     sums: jax.Array,

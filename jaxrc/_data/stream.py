@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sized
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,8 +22,6 @@ from jaxrc._data.resident import DeviceMatrix
 from jaxrc._data.sample import as_array, column_names
 from jaxrc._data.scaling import host_peak, host_rescale, unit_for, working_dtype
 from jaxrc._signs import Signs
-
-T = TypeVar("T")
 
 _PIECE = 2**20  # entries to take from an array at a time
 
@@ -140,7 +138,7 @@ class _Streamed(Matrix):
     def batch(self, size: int, outputs: int) -> int:
         return profile().stream_batch(self.shape[1], size, outputs, self.repeatable)
 
-    def measure(self, signs: Signs, measure: Measure[T], split: bool, powers: Powers) -> T:
+    def measure[T](self, signs: Signs, measure: Measure[T], split: bool, powers: Powers) -> T:
         columns = self.shape[1]
         height = signs.chunk_rows(tile_width(signs, columns, True))
         height = min(height, signs.size * max(1, 4 * profile().tile // signs.size // columns))
@@ -153,7 +151,7 @@ class _Streamed(Matrix):
         self._check(shares)
         return _finish(measure, signs, shares, split=split, powers=powers)
 
-    def survey(
+    def survey[T](
         self, visit: Visit[T], factors: Array | None = None, packed: bool = False
     ) -> list[T]:
         found: list[T] = []
@@ -219,7 +217,7 @@ def _add(shares: _Shares, signs: Signs, rows: Array, start: Index, *, powers: Po
 
 
 @compiled
-def _finish(
+def _finish[T](
     measure: Measure[T], signs: Signs, shares: _Shares, *, split: bool, powers: Powers
 ) -> T:
     digest = powers.digest(signs, shares.powers)

@@ -3,7 +3,6 @@
 import hashlib
 import os
 from pathlib import Path
-from typing import TypeAlias
 
 import msgspec
 
@@ -21,7 +20,7 @@ _OTHER_DRAWS = (
 )
 _MAX_BYTES = 2**24
 
-State: TypeAlias = tuple[int, Totals]
+type State = tuple[int, Totals]
 """The blocks done, and their moments."""
 
 

@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 from collections.abc import Iterable, Iterator
-from typing import TypeAlias
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from jaxrc._data.stream import Stream
 from jaxrc._engine.job import Job
 from jaxrc.classes.base import FunctionClass
 
-Witness: TypeAlias = list[str | list[float]]
+type Witness = list[str | list[float]]
 
 _ROUNDING = 2e-5  # of a group's largest value: what another device or release may change
 

@@ -1,13 +1,17 @@
 """A progress bar on standard error."""
 
+__lazy_modules__ = ["rich.console", "rich.progress"]
+
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
+
+from rich.console import Console
+from rich.progress import Progress
 
 from jaxrc._core.results import Estimate
 
-Reporter: TypeAlias = Callable[[Estimate, float], None]
+type Reporter = Callable[[Estimate, float], None]
 """Takes the running estimate and the share of the work that is done."""
 
 
@@ -17,9 +21,6 @@ def reporting(progress: bool | Reporter | None) -> Iterator[Reporter]:
     if callable(progress):
         yield progress
     elif sys.stderr.isatty() if progress is None else progress:
-        from rich.console import Console
-        from rich.progress import Progress
-
         with Progress(console=Console(stderr=True), transient=True) as bar:
             task = bar.add_task("starting", total=1.0)
             yield lambda found, share: bar.update(task, description=repr(found), completed=share)

@@ -1,11 +1,14 @@
 """Shares a job's blocks among the local devices and the processes of `jax.distributed`."""
 
+__lazy_modules__ = ["jax.experimental.multihost_utils"]
+
 import dataclasses
 import functools
 from operator import itemgetter
 
 import jax
 import numpy as np
+from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrc._core.compiling import compiled
@@ -78,8 +81,6 @@ def gather(numbers: PyTree) -> np.ndarray:
     own = np.array(jax.tree.leaves(numbers), np.float64)
     if jax.process_count() == 1 or not own.size:
         return own[None]
-    from jax.experimental.multihost_utils import process_allgather
-
     # It would round float64 to float32, so the bits travel as integers.
     return np.ascontiguousarray(process_allgather(own.view(np.uint32))).view(np.float64)
 

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import jax
 import numpy as np
@@ -21,8 +20,6 @@ from jaxrc._data.scaling import float64_if, host_peak, is_wide, working_dtype
 from jaxrc._data.stream import worth_streaming
 from jaxrc._signs import RADEMACHER, Law, LawName, law_named
 from jaxrc.classes.base import FunctionClass, Problem, ScoreRange, check_class, prepare
-
-T = TypeVar("T")
 
 _MOST_FETCHED = 2**20  # numbers that come back from the device to be padded
 
@@ -71,7 +68,9 @@ class Binding:
         signs = size * self.sample.height * self.problem.outputs
         return self.problem.solver.batch(size) or profile().spelled_batch(signs)
 
-    def calls(self, call: Callable[[int, int], T], first: int, stop: int, step: int) -> Iterator[T]:
+    def calls[T](
+        self, call: Callable[[int, int], T], first: int, stop: int, step: int
+    ) -> Iterator[T]:
         """The host's loop: `call` on the pieces that multiples of `step` cut a range into.
 
         Each result is waited for, so that Ctrl-C is never kept waiting for more than one.

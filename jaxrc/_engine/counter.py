@@ -3,14 +3,11 @@
 import sys
 import time
 from collections.abc import Iterator
-from typing import TypeVar
-
-T = TypeVar("T")
 
 QUIET_SECONDS = 2.0
 
 
-def counted(calls: Iterator[T], each: int, draws: int) -> Iterator[T]:
+def counted[T](calls: Iterator[T], each: int, draws: int) -> Iterator[T]:
     """The results of `calls`, of `each` draws. Once they are slow, one line says how far it is."""
     started, line = time.monotonic(), ""
     try:

@@ -1,6 +1,6 @@
 """Running means and variances that stay accurate over billions of values."""
 
-from typing import Annotated, NamedTuple, TypeAlias
+from typing import Annotated, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -49,7 +49,7 @@ class Moments(NamedTuple):
         return Moments(units, pivot, self.offset + gap * share, squares)
 
 
-Totals: TypeAlias = dict[str, Moments]
+type Totals = dict[str, Moments]
 """The moments of block means in the solver's unit, and of any details, by name."""
 
 DETAIL = "detail "

@@ -24,7 +24,7 @@ _RETRIED_ROWS = 2048  # of those that the table leaves without a bound
 # A constant such as 0.1 may enter the function rounded to float32, and is not wrong for that.
 _DECLARED_SLACK = 1e-6
 
-Evidence = Literal["proved", "declared", "sampled"]
+type Evidence = Literal["proved", "declared", "sampled"]
 
 
 @pytree

@@ -11,7 +11,7 @@ from functools import reduce
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn
 
 from jaxrc._core.jaxprs import shape_of, walk
 from jaxrc._core.types import Array
@@ -39,16 +39,14 @@ class Interpreter:
         self._known: dict[Hashable, Jet] = {}
         self._differences: dict[Hashable, tuple[Jet, ...]] = {}
 
-    def run(
-        self, closed: ClosedJaxpr | Jaxpr, operands: Sequence[np.ndarray | Jet]
-    ) -> list[np.ndarray]:
+    def run(self, jaxpr: Jaxpr, operands: Sequence[np.ndarray | Jet]) -> list[np.ndarray]:
         """The outputs of a jaxpr, as arrays of jets."""
         given = [np.asarray(operand, object) for operand in operands]
 
         def equation(eqn: JaxprEqn, operands: list[np.ndarray]) -> list[np.ndarray]:
             return [np.asarray(result, object) for result in self._equation(eqn, operands)]
 
-        return walk(closed, given, equation, _jets)
+        return walk(jaxpr, given, equation, _jets)
 
     def _equation(self, eqn: JaxprEqn, operands: list[np.ndarray]) -> list[np.ndarray]:
         name, params = eqn.primitive.name, eqn.params

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr
+from jax.extend.core import Jaxpr
 
 from jaxrc._core.errors import InputError
 from jaxrc._core.tracing import is_traced
@@ -24,7 +24,7 @@ _BATCHES = (61, 67)
 def check_pointwise(fn: Callable[..., ArrayLike], labelled: bool) -> None:
     """Refuse fn(score), or fn(score, label), unless its value depends on these alone."""
 
-    def trace(shape: tuple[int, ...], dtypes: tuple[type, ...]) -> ClosedJaxpr:
+    def trace(shape: tuple[int, ...], dtypes: tuple[type, ...]) -> Jaxpr:
         # A fresh function, since JAX would remember the trace of one that it has seen.
         flat = jax.make_jaxpr(lambda *given: jnp.asarray(fn(*given)))
         return flat(*(np.zeros(shape, dtype) for dtype in dtypes))
@@ -63,13 +63,13 @@ def check_pointwise(fn: Callable[..., ArrayLike], labelled: bool) -> None:
     )
 
 
-def _same_program(single: ClosedJaxpr, batch: ClosedJaxpr, size: int) -> bool:
+def _same_program(single: Jaxpr, batch: Jaxpr, size: int) -> bool:
     """Whether only the shapes differ, which settles it with nothing compiled."""
     one, many = (re.sub(rf"\s|(?<=\[){size}(?=\])", "", str(each)) for each in (single, batch))
     return one == many and not single.consts
 
 
-def _agree(single: ClosedJaxpr, batch: ClosedJaxpr, size: int, dtypes: tuple[type, ...]) -> bool:
+def _agree(single: Jaxpr, batch: Jaxpr, size: int, dtypes: tuple[type, ...]) -> bool:
     random = np.random.default_rng(0)
     examples = [2 * random.standard_normal(size), np.arange(size) % 2][: len(dtypes)]
     examples = [column.astype(dtype) for column, dtype in zip(examples, dtypes, strict=True)]
@@ -90,11 +90,11 @@ def _agree(single: ClosedJaxpr, batch: ClosedJaxpr, size: int, dtypes: tuple[typ
     )
 
 
-def _values(program: ClosedJaxpr, examples: list[np.ndarray]) -> np.ndarray:
+def _values(program: Jaxpr, examples: list[np.ndarray]) -> np.ndarray:
     """Computed one primitive at a time, so that a new loss compiles nothing new."""
 
     def run(*given: Array) -> Array:
-        return jax.core.eval_jaxpr(program.jaxpr, list(map(_known, program.consts)), *given)[0]
+        return jax.core.eval_jaxpr(program, list(map(_known, program.consts)), *given)[0]
 
     on_all = run if program.in_avals[0].shape else jax.vmap(run)
     return np.asarray(on_all(*map(jnp.asarray, examples)), float).ravel()

@@ -74,7 +74,7 @@ class Path:
         return self._sides[a.key, b.key, kink]
 
 
-Rule = Callable[..., Jet]  # (path, *operands, **the primitive's parameters)
+type Rule = Callable[..., Jet]  # (path, *operands, **the primitive's parameters)
 _NAN, _NOUGHT = point(np.nan), constant(0.0)
 
 

@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import jax
 
 from jaxrc._core.checks import one_of
 
-LawName: TypeAlias = Literal["rademacher", "gaussian"]
+type LawName = Literal["rademacher", "gaussian"]
 
 
 @dataclasses.dataclass(frozen=True)

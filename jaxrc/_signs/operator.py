@@ -4,7 +4,6 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +18,7 @@ from jaxrc._core.pytree import pytree, static
 from jaxrc._core.types import Array, Index
 from jaxrc._signs.law import RADEMACHER, Law
 
-Gram: TypeAlias = Callable[[jax.Array, jax.Array], jax.Array]
+type Gram = Callable[[jax.Array, jax.Array], jax.Array]
 """Gives the entries of a symmetric matrix at some rows (a,) and columns (b,), as (a, b)."""
 
 

@@ -1,7 +1,7 @@
 """Which signs a job uses. The choice depends on the class, the shape and the draws alone."""
 
 import dataclasses
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, get_args
 
 from jaxrc._core.checks import count, one_of
 from jaxrc._core.errors import InputError
@@ -15,8 +15,8 @@ from jaxrc._signs.law import RADEMACHER, Law
 from jaxrc._signs.operator import Signs
 from jaxrc._signs.shared import Shared
 
-Scheme: TypeAlias = Literal["auto", "hadamard", "iid", "exhaustive"]
-SCHEMES: tuple[Scheme, ...] = get_args(Scheme)
+type Scheme = Literal["auto", "hadamard", "iid", "exhaustive"]
+SCHEMES: tuple[Scheme, ...] = get_args(Scheme.__value__)
 
 MIN_BLOCKS = 32  # fewer blocks would give an unreliable error bar
 MAX_BLOCK = 2**15  # draws in a Hadamard block

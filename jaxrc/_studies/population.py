@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +30,7 @@ _DATA, _SIGNS = 32, 33  # purposes of subkeys
 MAX_SAMPLES = 10_000_000
 MAX_ENTRIES = 2**28
 
-Draw: TypeAlias = Callable[[jax.Array, int], Array | tuple[Array, Array | None]]
+type Draw = Callable[[jax.Array, int], Array | tuple[Array, Array | None]]
 
 
 @pytree

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from jaxrc._engine.job import Job
 from jaxrc._signs import LawName, Scheme
 from jaxrc.classes.base import FunctionClass
 
-Axis: TypeAlias = Literal["n", "radius", "dimension"]
+type Axis = Literal["n", "radius", "dimension"]
 MAX_POINTS = 1000
 
 
@@ -69,7 +69,7 @@ def sweep(
         >>> [round(each.value, 3) for each in found.estimates]
         [2.5, 5.0]
     """
-    one_of("over", over, get_args(Axis))
+    one_of("over", over, get_args(Axis.__value__))
     sample, _ = make_sample(cls, x, y)
     data, labels = sample.array, sample.y
     if sample.traced:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +12,7 @@ from jaxrc._signs import Given
 from jaxrc.bench.suite import Workload
 from jaxrc.classes._exact.controls import ORDERS, Tails
 
-Contender: TypeAlias = Callable[[int, int], tuple[float, float]]
+type Contender = Callable[[int, int], tuple[float, float]]
 """Maps (seed, draws) to (value, standard error). A peer is a function of (workload, x, back end)
 that returns one, or None where it does not apply."""
 

@@ -8,15 +8,12 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
 from jaxrc._core.errors import InputError
 from jaxrc.bench.report import Device, Report, Request, Result, Timing
 from jaxrc.bench.suite import Suite
-
-T = TypeVar("T")
 
 _PLATFORMS = {"cpu": "cpu", "gpu": "cuda"}
 _PACKAGES = ("jaxrc", "jax", "jaxlib", "numpy", "torch", "ml4t-diagnostic")
@@ -62,7 +59,7 @@ def run_suite(
     )
 
 
-def _ask(request: Request, answer: type[T]) -> T:
+def _ask[T](request: Request, answer: type[T]) -> T:
     env = {name: value for name, value in os.environ.items() if name not in _SLOW_BLAS}
     env |= {
         "JAX_PLATFORMS": _PLATFORMS[request.backend],

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-Positive = Annotated[int, msgspec.Meta(ge=1)]
+type Positive = Annotated[int, msgspec.Meta(ge=1)]
 
 HERE = Path(__file__).parent
 STANDARD = HERE / "bench-standard.toml"

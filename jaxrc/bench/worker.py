@@ -9,7 +9,6 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +20,6 @@ from jaxrc.bench.baseline import DRAWS, Contender
 from jaxrc.bench.report import Device, Request, Timing
 from jaxrc.bench.suite import Workload
 from jaxrc.bench.workloads import least_flops, make_data, ours
-
-T = TypeVar("T")
 
 
 def probe() -> Device:
@@ -84,7 +81,7 @@ def _time(name: str, contender: Contender, draws: int, request: Request) -> Timi
     )
 
 
-def _seconds(call: Callable[[], T]) -> tuple[float, T]:
+def _seconds[T](call: Callable[[], T]) -> tuple[float, T]:
     start = time.perf_counter()
     result = jax.block_until_ready(call())
     return time.perf_counter() - start, result

@@ -248,7 +248,7 @@ class Problem:
     any_law: bool = True
 
     def __post_init__(self) -> None:
-        one_of("a Problem's kind", self.kind, get_args(Kind))
+        one_of("a Problem's kind", self.kind, get_args(Kind.__value__))
 
     @property
     def values_each(self) -> int:

@@ -5,6 +5,8 @@ waits on a lock and reads the whole folder for each new entry. So both are seen 
 lock: a run that loses an entry to another compiles it again.
 """
 
+__lazy_modules__ = ["jax", "platformdirs"]
+
 import contextlib
 import os
 import re
@@ -13,6 +15,9 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import jax
+import platformdirs
 
 MOST_BYTES = 2**26
 _LEAST_BYTES = 2**15  # what an entry counts for, which bounds their number too
@@ -26,8 +31,6 @@ _SETTINGS = {
 @contextlib.contextmanager
 def cached() -> Iterator[None]:
     """Keep what is compiled in here for later runs. It changes JAX's settings for the process."""
-    import jax
-
     given = jax.config.values
     taken = given["jax_compilation_cache_dir"] or not given["jax_enable_compilation_cache"]
     if taken or os.environ.get("JAXRC_NO_CACHE") or not (folder := private_folder()):
@@ -68,8 +71,6 @@ def private_folder() -> Path | None:
 
     Entries are machine code, and hold the constants of a user's functions.
     """
-    import platformdirs
-
     try:
         folder = platformdirs.user_cache_path("jaxrc", appauthor=False).resolve()
         folder.mkdir(0o700, parents=True, exist_ok=True)

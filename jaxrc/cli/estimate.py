@@ -1,10 +1,13 @@
 """`jaxrc estimate`."""
 
+__lazy_modules__ = ["matplotlib.figure"]
+
 import contextlib
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
+from matplotlib.figure import Figure
 
 import jaxrc
 from jaxrc._core.errors import InputError
@@ -17,9 +20,6 @@ from jaxrc.cli.output import Outcome, attempt, table
 from jaxrc.cli.schema import Common, Draws, Estimating, Functions
 from jaxrc.cli.settings import Settings
 from jaxrc.cli.signals import signals
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _LIMITS = ("rtol", "atol", "seconds", "checkpoint", "shard")
 _BOUNDS_ENTRIES = 2**28
@@ -71,7 +71,7 @@ def run(settings: Settings) -> Outcome:
     if signals.status:
         lines.append(f"Interrupted{': this is the estimate so far' * stopped}.")
 
-    def figure() -> "Figure":
+    def figure() -> Figure:
         if own.picture == "loss" and (loss := inputs.make_loss(settings)):
             scores = inputs.make_scores(settings, data)
             return jaxrc.plots.loss(loss, scores, data.x, data.y)

@@ -1,5 +1,7 @@
 """A command's result, on the terminal and in files."""
 
+__lazy_modules__ = ["matplotlib.figure", "rich.console", "rich.table"]
+
 import contextlib
 import csv
 import dataclasses
@@ -8,9 +10,12 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
+from matplotlib.figure import Figure
+from rich.console import Console
+from rich.table import Table
 
 from jaxrc import __version__
 from jaxrc._core.errors import InputError
@@ -19,9 +24,6 @@ from jaxrc._core.text import printable
 from jaxrc.cli.schema import Common
 from jaxrc.cli.settings import Settings
 from jaxrc.cli.signals import signals
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 FORMAT = 1
 
@@ -39,7 +41,7 @@ class Outcome:
 
     lines: list[str]
     record: dict[str, Any]
-    figure: Callable[[], "Figure"] | None
+    figure: Callable[[], Figure] | None
     rows: list[dict[str, Any]] | None = None
     status: int = 0
 
@@ -108,9 +110,6 @@ def _show(text: str) -> None:
 
 def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> str:
     """Aligned columns. With a `header`, all but the first are numbers, set to the right."""
-    from rich.console import Console
-    from rich.table import Table
-
     grid = Table(box=None, show_header=bool(header), padding=(0, 0, 0, 2))
     for index, name in enumerate(header):
         grid.add_column(printable(name), justify="right" if index else "left")

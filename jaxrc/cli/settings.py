@@ -8,7 +8,7 @@ import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import inspect as types
@@ -16,8 +16,6 @@ from msgspec import inspect as types
 from jaxrc._core.errors import InputError
 from jaxrc.cli.schema import COMMANDS, PATHS
 from jaxrc.tables._words import whole
-
-G = TypeVar("G", bound=msgspec.Struct)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +26,7 @@ class Settings:
     groups: dict[type, Any]
     config: Path | None
 
-    def __getitem__(self, group: type[G]) -> G:
+    def __getitem__[G: msgspec.Struct](self, group: type[G]) -> G:
         return self.groups[group]
 
     @property

@@ -10,11 +10,11 @@ import numpy as np
 
 from jaxrc._core.checks import number
 from jaxrc._core.errors import InputError
-from jaxrc._core.tracing import is_traced
+from jaxrc._core.tracing import imported_optax, is_traced
 from jaxrc._core.types import Array, Scalar
 from jaxrc._lipschitz.table import outward
 from jaxrc.losses._loss import Loss, chain
-from jaxrc.losses._step import MARGIN, Step, is_wrong, optax_losses
+from jaxrc.losses._step import MARGIN, Step, is_wrong
 
 _Bounds = tuple[Array, Array, Array]
 
@@ -64,16 +64,16 @@ def _residual(score: jax.Array, label: Array) -> jax.Array:
 
 
 def _squared(residual: jax.Array) -> jax.Array:
-    return optax_losses().squared_error(residual)
+    return imported_optax().losses.squared_error(residual)
 
 
 def _huber(residual: jax.Array) -> jax.Array:
     # The maximum changes no value, but keeps the enclosure of the values from dipping below 0.
-    return jnp.maximum(optax_losses().huber_loss(residual), 0.0)
+    return jnp.maximum(imported_optax().losses.huber_loss(residual), 0.0)
 
 
 def _hinge(margin: jax.Array) -> jax.Array:
-    return optax_losses().hinge_loss(margin, 1.0)
+    return imported_optax().losses.hinge_loss(margin, 1.0)
 
 
 def _logistic(margin: jax.Array) -> jax.Array:

@@ -16,7 +16,7 @@ from jaxrc._core.tracing import is_traced
 from jaxrc._core.types import Array, ArrayLike, Scalar
 
 # "sign" is a binary label and "class" an index into a vector of scores.
-LabelUse = Literal["unused", "optional", "required", "sign", "class"]
+type LabelUse = Literal["unused", "optional", "required", "sign", "class"]
 
 
 @pytree
@@ -90,12 +90,3 @@ MARGIN = Step(signed, label="sign", closed_form=_margin_bounds)
 def is_wrong(margin: Array) -> jax.Array:
     """1 for a margin that is not positive, else 0."""
     return jnp.where(margin <= 0, jnp.ones_like(margin), 0)
-
-
-def optax_losses() -> ModuleType:
-    """`optax.losses`, imported on first use to keep `import jaxrc` quick."""
-    # The first use is usually under a trace, and importing optax creates arrays.
-    with jax.core.eval_context():
-        import optax
-
-    return optax.losses

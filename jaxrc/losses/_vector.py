@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrc._core.tracing import is_traced
+from jaxrc._core.tracing import imported_optax, is_traced
 from jaxrc._core.types import Array
 from jaxrc.losses._loss import Loss, chain
-from jaxrc.losses._step import Step, optax_losses
+from jaxrc.losses._step import Step
 
 
 def _width(lo: Array, hi: Array) -> tuple[ModuleType, Array, float]:
@@ -24,7 +24,9 @@ def _width(lo: Array, hi: Array) -> tuple[ModuleType, Array, float]:
 
 
 def _cross_entropy(scores: Annotated[jax.Array, "classes"], label: jax.Array) -> jax.Array:
-    return optax_losses().softmax_cross_entropy_with_integer_labels(scores, label.astype(int))
+    return imported_optax().losses.softmax_cross_entropy_with_integer_labels(
+        scores, label.astype(int)
+    )
 
 
 def _cross_entropy_bounds(lo: Array, hi: Array, classes: int) -> tuple[Array, Array, Array]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxrc._core.checks import nonnegative
 from jaxrc._core.pytree import pytree, settle
+from jaxrc._core.tracing import imported_optax
 from jaxrc._core.types import Scalar
 from jaxrc.sets._base import Set
 from jaxrc.sets._norms import Norms
@@ -36,8 +37,7 @@ class Simplex(Set):
         return top * (self.radius / top.sum())
 
     def project(self, w: jax.Array) -> jax.Array:
-        from optax.projections import projection_simplex  # slow to import, and rarely needed
-
+        projection_simplex = imported_optax().projections.projection_simplex
         # A shift changes nothing, and keeps the largest entries' digits when the radius is small.
         unit = (w - jnp.max(w)) / (self.radius + (self.radius == 0))
         return self.radius * projection_simplex(jnp.maximum(unit, -1))

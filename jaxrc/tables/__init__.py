@@ -1,5 +1,9 @@
 """The table reader behind every command. Importing this package loads no NumPy, Polars or JAX."""
 
-import lazy_loader
+__lazy_modules__ = ["jaxrc.tables._raw", "jaxrc.tables.read"]
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+from jaxrc.tables._raw import TableStream
+from jaxrc.tables.options import TableOptions
+from jaxrc.tables.read import Table, read_table, stream_table
+
+__all__ = ["Table", "TableOptions", "TableStream", "read_table", "stream_table"]

@@ -1,5 +1,7 @@
 """Each kind of file but arrays, opened by its library."""
 
+__lazy_modules__ = ["scipy.io.arff"]
+
 import csv
 import gzip
 import io
@@ -14,6 +16,7 @@ import numpy as np
 import polars as pl
 from msgspec import structs
 from python_calamine import CalamineError, CellError, SheetVisibleEnum, load_workbook
+from scipy.io.arff import loadarff
 
 from jaxrc.tables import _limits
 from jaxrc.tables._cells import as_block
@@ -43,8 +46,6 @@ def load(path: str, kind: str, options: TableOptions, chunk_cells: int | None = 
 
 
 def _arff(file: IO[str]) -> pl.LazyFrame:
-    from scipy.io.arff import loadarff  # slow to import
-
     try:
         data, _ = loadarff(file)
     except (NotImplementedError, StopIteration, IndexError, ValueError) as error:

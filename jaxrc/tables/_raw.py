@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from jaxrc.tables._words import END, count, flag, quote, span
 if TYPE_CHECKING:
     from polars import Series
 
-LabelUse: TypeAlias = Literal["any", "numbers", "signs", "classes", "indices"]
+type LabelUse = Literal["any", "numbers", "signs", "classes", "indices"]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Read a table from a file or from standard input."""
 
+__lazy_modules__ = ["jaxrc.tables._formats", "jaxrc.tables._select"]  # Polars is slow to import
+
 import csv
 import os
 import sys
@@ -17,7 +19,9 @@ import numpy as np
 from jaxrc._core.errors import InputError
 from jaxrc._core.text import printable
 from jaxrc.tables import _limits
+from jaxrc.tables._formats import load
 from jaxrc.tables._raw import Block, LabelUse, RawTable, TableStream, row_spans
+from jaxrc.tables._select import select
 from jaxrc.tables._words import choose, quote, summarise
 from jaxrc.tables.options import TableOptions
 
@@ -87,11 +91,7 @@ def read_table(path: str, options: TableOptions, y: LabelUse = "any") -> Table:
             blocks = [Block(np.asarray(values, dtype))].__iter__
             raw = RawTable((len(values), values.shape[1]), None, blocks, (*notes,), labelled=False)
         else:
-            from jaxrc.tables._formats import load  # Polars is slow to import
-
             raw = load(file, kind, options)
-        from jaxrc.tables._select import select
-
         stream, index = select(raw, options, y)
         values, chunks = np.empty(stream.shape, dtype), list(stream.chunks())
         with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -110,9 +110,6 @@ def stream_table(
         >>> jaxrc.tables.stream_table("t.parquet", jaxrc.tables.TableOptions()).shape
         (3, 1)
     """
-    from jaxrc.tables._formats import load
-    from jaxrc.tables._select import select
-
     with _refusals(path, options):
         if table_format(path, options) != "parquet" or not os.path.isfile(path):
             raise InputError("Streaming needs a Parquet file on disk.")

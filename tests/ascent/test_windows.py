@@ -54,14 +54,14 @@ def test_products_give_the_values_and_gradients_of_the_windows(name):
     rng = np.random.default_rng(0)
     given = [rng.standard_normal(shape, np.float32) for shape in shapes]
     program = rewritten(jax.make_jaxpr(function)(*given), as_products)
-    left = {eqn.primitive.name for eqn in equations(program.jaxpr)}
+    left = {eqn.primitive.name for eqn in equations(program)}
     assert not left & {"conv_general_dilated", "reduce_window_max"}
 
     @jax.jit
     def both(*given):
         pairs = [
             jax.vjp(each, *given)
-            for each in (function, lambda *a: jax.core.eval_jaxpr(program.jaxpr, (), *a)[0])
+            for each in (function, lambda *a: jax.core.eval_jaxpr(program, (), *a)[0])
         ]
         return [(value, pullback(jnp.sin(pairs[0][0]))) for value, pullback in pairs]
 
@@ -70,5 +70,5 @@ def test_products_give_the_values_and_gradients_of_the_windows(name):
 
 def test_pooling_keeps_a_nan():
     program = rewritten(jax.make_jaxpr(pool((2,), (2,), "VALID"))(np.ones(4)), as_products)
-    (found,) = jax.core.eval_jaxpr(program.jaxpr, (), jnp.array([np.nan, 1, 1, np.nan]))
+    (found,) = jax.core.eval_jaxpr(program, (), jnp.array([np.nan, 1, 1, np.nan]))
     assert np.isnan(found).all()

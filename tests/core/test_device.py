@@ -82,7 +82,7 @@ def test_only_the_gradients_of_a_search_are_rough():
 
         with using(ACCELERATOR), jax.default_matmul_precision("highest"):
             program = jax.make_jaxpr(jax.vmap(both))(jnp.ones((2, 1, 40)))
-        products = (e for e in equations(program.jaxpr) if e.primitive.name == "dot_general")
+        products = (e for e in equations(program) if e.primitive.name == "dot_general")
         return ["HIGHEST" not in str(each.params["precision"]) for each in products]
 
     assert not any(precisions(False))

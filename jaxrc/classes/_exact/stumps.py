@@ -81,7 +81,6 @@ class _Walks(Solver):
 
     order: Annotated[Array, "columns rows"]
     live: Array | None
-    intricate = True  # see `quick_options`
 
     def solve(self, signs: Signs, key: Words) -> Suprema:
         plain = signs.factors is None

@@ -190,11 +190,6 @@ class Perceptron(Model):
     def effort(self) -> Effort:
         return self.needs
 
-    @property
-    def intricate(self) -> bool:
-        """Whether its activation is transcendental: see `quick_options`."""
-        return not is_homogeneous(self.activation)
-
     def _forward(self, point: Point) -> jax.Array:
         """The values of the last layer that `point` holds, of shape (units, rows)."""
         parts, phi = iter(point), ACTIVATIONS[self.activation]

@@ -12,7 +12,7 @@ from jax import lax
 from jax.extend.core import Jaxpr
 
 from jaxrc._ascent import Ascent, Effort, Model, Point, reflect
-from jaxrc._core.compiling import briefly, compiled
+from jaxrc._core.compiling import compiled
 from jaxrc._core.errors import InputError
 from jaxrc._core.jaxprs import equations
 from jaxrc._core.keys import probes
@@ -221,7 +221,7 @@ def _attends(jaxpr: Jaxpr) -> bool:
     return False
 
 
-@briefly
+@compiled
 def _inspect(
     box: _BlackBox, whole: Recording, *, stride: int
 ) -> tuple[Point, jax.Array, jax.Array]:

@@ -66,7 +66,7 @@ def _program(
         one, whole = jax.tree.unflatten(tree, leaves)
         return rows_apart(one, whole, draw, _stand_in(some, seed, data=True))
 
-    return jax.jit(apart, compiler_options=quick_options(intricate=False))
+    return jax.jit(apart, compiler_options=quick_options())
 
 
 def _stand_in(like: Like, seed: Array, data: bool = False) -> jax.Array:

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 
 from jaxrc._ascent import Footprint, Model, Point, with_gradient
-from jaxrc._core.compiling import briefly, compiled
+from jaxrc._core.compiling import compiled
 from jaxrc._core.device import profile
 from jaxrc._core.keys import Words, probes
 from jaxrc._core.numerics import fold_pieces, norm, root, rounding_room
@@ -181,7 +181,7 @@ def lengths_of(point: Point) -> Annotated[jax.Array, "sets"]:
     return jnp.stack([size * norm(z, 2) for z, size in map(_rescaled, point)])
 
 
-@briefly
+@compiled
 def _size(solver: TangentSolver, probe: Array, key: Words) -> jax.Array:
     found = solver.solve(Given.of(probe), key)
     return jnp.sum(abs(found.plus) + abs(found.minus))

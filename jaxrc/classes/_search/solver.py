@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +21,7 @@ from jaxrc._ascent import (
     correlation,
     reflect,
 )
-from jaxrc._core.compiling import briefly, compiled
+from jaxrc._core.compiling import compiled
 from jaxrc._core.device import profile
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Words, subkey
@@ -34,8 +33,6 @@ from jaxrc._data.sample import Sample
 from jaxrc._data.scaling import unit_for
 from jaxrc._signs import Plan, Signs
 from jaxrc.classes.base import Modelled, Problem, ScoreRange, Solver, Suprema, without_padding
-
-M = TypeVar("M", bound=Model)
 
 _STARTS, _GUIDE, _RANGE = 16, 17, 18  # purposes of subkeys
 _LONGER = 2**20  # for the keys of the longer search, beyond those of any start
@@ -102,14 +99,14 @@ def _check_memory(held: int) -> None:
         )
 
 
-def normalised(model: M) -> tuple[M, Scalar]:
+def normalised[M: Model](model: M) -> tuple[M, Scalar]:
     """`model` with its field `gain` set to bring its scores to size about 1; and their unit."""
     peak = _peak(lax.stop_gradient(model), step=measured(model).step(1))
     unit = peak if is_traced(peak) else unit_for(float(peak))
     return dataclasses.replace(model, gain=placed(1 / unit, peak.dtype)), unit  # type: ignore[type-var]
 
 
-@briefly
+@compiled
 def _peak(model: Model, *, step: int) -> jax.Array:
     points = jax.vmap(model.random_point)(jax.random.split(jax.random.key(0), 3))
     points = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), model.anchor, points)

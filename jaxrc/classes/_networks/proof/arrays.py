@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Annotated, Self, TypeAlias
+from typing import Annotated, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ from jaxrc.classes._networks.proof.rules import Activate, Bias, Layer, Measured,
 from jaxrc.sets import Set
 from jaxrc.sets._norms import Norms
 
-Places: TypeAlias = Annotated[np.ndarray, "positions channels"]
+type Places = Annotated[np.ndarray, "positions channels"]
 """Places in a flattened array."""
 
 
@@ -155,7 +155,7 @@ class Features(View):
         return Measured((), table.shape, self.array, self.at(table).index)
 
 
-Operation: TypeAlias = tuple[JaxprEqn, tuple[int | np.generic | None, ...]]
+type Operation = tuple[JaxprEqn, tuple[int | np.generic | None, ...]]
 """An equation on single numbers. An operand is an earlier step, a number, or None for the input."""
 
 

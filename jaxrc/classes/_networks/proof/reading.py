@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,7 +36,7 @@ class _Unread(NamedTuple):
     reason: str
 
 
-Value: TypeAlias = Weights | Features | Hidden
+type Value = Weights | Features | Hidden
 
 
 def read(

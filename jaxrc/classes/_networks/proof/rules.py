@@ -11,7 +11,7 @@ import functools
 import math
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Annotated, NamedTuple, TypeAlias
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from jaxrc._core.types import Array, Scalar
 from jaxrc.classes._networks.proof.activation import UNPROVED, Activation, Split, within
 from jaxrc.sets._norms import Norms
 
-Limits: TypeAlias = Annotated[Array, "positions columns"]
+type Limits = Annotated[Array, "positions columns"]
 
 
 class Sizes(NamedTuple):
