@@ -8,6 +8,7 @@ persistent cache is off. "More rows" is the first call on three more rows, in th
 
 import argparse
 import collections
+import gc
 import json
 import os
 import subprocess
@@ -73,6 +74,7 @@ def measure(name: str) -> dict[str, float]:
             found["programs"] += stage == "compiling"
 
     def seconds(rows: int) -> float:
+        gc.collect()  # the imports leave a full collection due, which would fall on any one case
         started = time.perf_counter()
         call(x[:rows])
         return time.perf_counter() - started

@@ -6,7 +6,7 @@ import numbers
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.random import threefry2x32_p
+from jax import lax
 
 from jaxrc._core.errors import InputError
 from jaxrc._core.types import Array, Index
@@ -44,10 +44,22 @@ def random_words(
     key: Words, first: Index | Array, second: Index | Array
 ) -> tuple[jax.Array, jax.Array]:
     """Two Threefry words for each pair of counters; `first` and `second` broadcast."""
-    first, second = jnp.broadcast_arrays(jnp.uint32(first), jnp.uint32(second))
-    # The primitive needs both counters at full shape, including any axes that `vmap` adds.
-    zero = (first ^ second ^ key[0] ^ key[1]) & 0
-    return tuple(threefry2x32_p.bind(key[0], key[1], first | zero, second | zero))
+    return _threefry(key, jnp.uint32(first), jnp.uint32(second))
+
+
+@jax.jit
+def _threefry(key: Words, a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Threefry-2x32 with 20 rounds. JAX's own is a loop on a CPU, and ten kernels to compile."""
+    keys = key[0], key[1], key[0] ^ key[1] ^ np.uint32(0x1BD1_1BDA)
+    a, b = jnp.broadcast_arrays(a + keys[0], b + keys[1])
+    for turn in range(1, 6):
+        for bits in np.uint32((13, 15, 26, 6) if turn % 2 else (17, 29, 16, 24)):
+            turned = lax.bitwise_or(lax.shift_left(b, bits), lax.shift_right_logical(b, 32 - bits))
+            a = lax.add(a, b)
+            b = lax.bitwise_xor(turned, a)
+        a, b = a + keys[turn % 3], b + (keys[(turn + 1) % 3] + np.uint32(turn))
+    # Otherwise each of a word's 32 signs might work the word out again.
+    return lax.optimization_barrier(a), lax.optimization_barrier(b)
 
 
 def probes(*shape: int) -> np.ndarray:
