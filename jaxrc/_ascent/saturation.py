@@ -13,10 +13,10 @@ import jax.numpy as jnp
 from jax.extend.core import Jaxpr, JaxprEqn, Var
 
 from jaxrc._ascent.model import Model, Point
-from jaxrc._core.jaxprs import evaluate, inlined, primitives, shape_of
+from jaxrc._core.jaxprs import OWN_SLOPES, evaluate, inlined, primitives, shape_of
 from jaxrc._core.types import Index
 
-_SQUASHES = {"tanh", "logistic", "erf", "erfc", "atan"}
+_SQUASHES = {"tanh", "logistic", "erf", "erfc", "atan", "atanpi", "atan2", "atan2pi"}
 _CAPS = {"clamp", "min", "sign", "floor", "ceil", "round"}
 _FOLDS = {"abs", "square"}
 _MOVES = {"reshape", "squeeze", "broadcast_in_dim", "transpose"}
@@ -179,7 +179,7 @@ def _logits(body: list[JaxprEqn], moving: set[Var]) -> Iterator[Var]:
     for eqn in body:
         name, steps = eqn.primitive.name, ("reduce_sum", "div")
         spelled = name == "exp" and all((step, eqn.outvars[0]) in uses for step in steps)
-        if spelled or (name == "custom_jvp_call" and {"exp", *steps} <= set(primitives(eqn))):
+        if spelled or (name in OWN_SLOPES and {"exp", *steps} <= set(primitives(eqn))):
             yield from _operands(eqn, moving)[:1]
 
 

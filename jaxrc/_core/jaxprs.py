@@ -7,18 +7,23 @@ import jax
 from jax.core import ShapedArray
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 
+from jaxrc._core.formulas import plain
 from jaxrc._core.types import Array, PyTree
 
-CALLS = {
-    "jit": "jaxpr",
-    "closed_call": "call_jaxpr",
-    "eval_jaxpr": "call_jaxpr",
-    "custom_jvp_call": "call_jaxpr",
-    "custom_vjp_call": "call_jaxpr",
-    "remat2": "jaxpr",
-    "checkpoint": "jaxpr",
-}
-"""Primitives that only call a jaxpr, and the parameter that holds it."""
+OWN_SLOPES = ("custom_jvp_call", "custom_vjp_call", "call_hi_primitive")
+"""Calls that may define their own derivative."""
+
+_CALLS = ("jit", "closed_call", "eval_jaxpr", "remat2", "checkpoint", *OWN_SLOPES)
+
+
+def body_of(eqn: JaxprEqn) -> Jaxpr | None:
+    """What an equation computes, if it is only a call."""
+    if eqn.primitive.name not in _CALLS:
+        return None
+    if eqn.primitive.name != "call_hi_primitive":
+        return plain(next(jaxprs_in_params(eqn.params)))
+    call = jax.jit(lambda *operands: evaluate(eqn, operands))
+    return call.trace(*map(shape_of, eqn.invars)).lojax.jaxpr
 
 
 def walk[V](
@@ -43,12 +48,11 @@ def walk[V](
         return constant(var.val) if isinstance(var, Literal) else values[var]
 
     for eqn in program.eqns:
-        operands, body = list(map(read, eqn.invars)), CALLS.get(eqn.primitive.name)
-        found = (
-            walk(eqn.params[body], operands, equation, constant, whole)
-            if body and eqn.primitive.name not in whole
-            else equation(eqn, operands)
-        )
+        operands = list(map(read, eqn.invars))
+        if eqn.primitive.name not in whole and (body := body_of(eqn)):
+            found: Sequence[V] = walk(body, operands, equation, constant, whole)
+        else:
+            found = equation(eqn, operands)
         values.update(zip(eqn.outvars, found, strict=True))
     return list(map(read, program.outvars))
 
@@ -67,24 +71,27 @@ def evaluate(eqn: JaxprEqn, operands: Sequence[Array]) -> list[jax.Array]:
 
 def inlined(function: Callable[..., PyTree], *arguments: Array) -> Jaxpr:
     """The jaxpr of `function` with calls opened, except those that define their own derivative."""
-    program, whole = jax.make_jaxpr(function)(*arguments), ("custom_jvp_call", "custom_vjp_call")
-    return jax.make_jaxpr(lambda *given: walk(program, given, evaluate, lambda a: a, whole))(
-        *arguments
-    )
+    program = jax.make_jaxpr(function)(*arguments)
+    opened = jax.make_jaxpr(lambda *given: walk(program, given, evaluate, lambda a: a, OWN_SLOPES))
+    return opened(*arguments)
 
 
 def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
     """Every equation in order, each followed by those that it holds."""
     for eqn in jaxpr.eqns:
         yield eqn
-        for inner in jaxprs_in_params(eqn.params):
-            yield from equations(inner)
+        yield from _held(eqn)
+
+
+def _held(eqn: JaxprEqn) -> Iterator[JaxprEqn]:
+    for inner in [body] if (body := body_of(eqn)) else jaxprs_in_params(eqn.params):
+        yield from equations(inner)
 
 
 def primitives(eqn: JaxprEqn) -> Iterator[str]:
     """The names of the equation's primitive and of all that it holds, less mere calls."""
-    inner = (each for jaxpr in jaxprs_in_params(eqn.params) for each in equations(jaxpr))
-    return (each.primitive.name for each in (eqn, *inner) if each.primitive.name not in CALLS)
+    names = (each.primitive.name for each in (eqn, *_held(eqn)))
+    return (name for name in names if name not in _CALLS)
 
 
 def rewritten(program: PyTree, rule: Callable[[JaxprEqn], Callable[..., Array] | None]) -> PyTree:

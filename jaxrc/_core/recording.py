@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Jaxpr, JaxprEqn
 
-from jaxrc._core.jaxprs import equations, walk
+from jaxrc._core.jaxprs import OWN_SLOPES, equations, walk
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.types import Array, PyTree
 
@@ -79,7 +79,9 @@ def record(
         jaxpr = jax.make_jaxpr(spelled)(constants, leaves) if constants else closed
         # Its equations hold on to the mesh that was in use.
         digest = _digest(jaxpr) + repr(jax.sharding.get_abstract_mesh()).encode()
-        if slopes and any(eqn.primitive.name.startswith("custom_") for eqn in equations(jaxpr)):
+        if slopes and any(
+            eqn.primitive.name.startswith(("custom_", *OWN_SLOPES)) for eqn in equations(jaxpr)
+        ):
             with contextlib.suppress(NotImplementedError, ValueError):  # it has no derivative
                 digest += _digest(_pullback(jaxpr))
     return Recording(constants, Code(digest, jax.tree.structure(shapes), jaxpr, shapes))

@@ -211,6 +211,15 @@ def _round(path: Path, x: Jet, *, rounding_method: RoundingMethod, **_: object) 
     return Jet(where((up.lo == up.hi) & (down.lo == down.hi), chosen, Interval(down.lo, up.hi)))
 
 
+def _atan2(path: Path, y: Jet, x: Jet, **_: object) -> Jet:
+    """Undefined on the half-line where the angle jumps."""
+    right = RULES["atan"](path, _div(path, y, x))
+    quarter = Jet(point(np.sign(y.value.lo) / 2) * _PI.value)
+    other = _sub(path, quarter, RULES["atan"](path, _div(path, x, y)))
+    usual = x.value.lo > y.value.abs().lo
+    return Jet(where(usual, right.value, other.value), where(usual, right.slope, other.slope))
+
+
 def _sigmoid(x: Interval) -> Interval:
     return x.through(special.expit).clip(0.0, 1.0)
 
@@ -274,6 +283,8 @@ RULES: dict[str, Rule] = {
     "sinpi": lambda p, x, **_: RULES["sin"](p, _mul(p, x, _PI)),
     "cospi": lambda p, x, **_: RULES["cos"](p, _mul(p, x, _PI)),
     "atanpi": lambda p, x, **_: _div(p, RULES["atan"](p, x), _PI),
+    "atan2": _atan2,
+    "atan2pi": lambda p, y, x, **_: _div(p, _atan2(p, y, x), _PI),
     "erf": _smooth(lambda x: x.through(special.erf, _ERF_ERROR), lambda x, f: _erf_slope(x)),
     "erfc": _smooth(
         lambda x: (-x).through(lambda t: special.erfc(-t), _ERF_ERROR), lambda x, f: -_erf_slope(x)

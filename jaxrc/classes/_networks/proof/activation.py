@@ -123,6 +123,12 @@ def _parity(eqn: JaxprEqn, given: list[str]) -> list[str]:
         name == "mul" or (name, given[1]) == ("div", "fixed")
     ):
         found = "shifted"
+    elif name == "select_n" and given[0] in ("fixed", "even") and set(given[1:]) == {"odd"}:
+        found = "odd"
+    elif (given[0] == "fixed" and name == "select_n" and kinds <= {"odd", "shifted", "fixed"}) or (
+        given == ["fixed", "odd"] and name in ("atan2", "atan2pi")
+    ):
+        found = "shifted"
     elif given == ["odd"] and name == "integer_pow":
         found = "odd" if eqn.params["y"] % 2 else "even"
     elif given == ["odd"] and name == "convert_element_type":
