@@ -198,7 +198,7 @@ def loss(
     )
     figure, (values, slopes) = _figure(f"{_text(fn.name)} on the attainable scores", 2)
     # The least and the greatest label show the range of the curves.
-    for label in [None] if y is None else np.unique([np.min(y), np.max(y)]):
+    for label in [None] if y is None else np.unique([np.asarray(y).min(), np.asarray(y).max()]):
         with jax.enable_x64(True), np.errstate(invalid="ignore"):
             curve = np.asarray(fn(scores, label))
             secants = np.abs(np.diff(curve) / np.diff(scores))
@@ -271,7 +271,7 @@ def _band(axes: Axes, places: Sequence[float], estimates: Sequence[Estimate]) ->
         ms=3,
         label=f"estimate ({estimates[-1].kind})",
     )
-    lo, hi = np.transpose([found.interval() for found in estimates])
+    lo, hi = np.array([found.interval() for found in estimates]).T
     axes.fill_between(places, lo, hi, alpha=0.25, lw=0, label="95% interval")
 
 

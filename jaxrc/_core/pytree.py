@@ -14,7 +14,7 @@ def static(**options: Any) -> Any:
     return dataclasses.field(metadata={"static": True}, **options)
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
+@dataclass_transform(field_specifiers=(static, dataclasses.field))
 def pytree[T](cls: type[T]) -> type[T]:
     """Make `cls` a frozen dataclass whose fields are pytree children unless declared `static`.
 

@@ -26,7 +26,7 @@ class Moments(NamedTuple):
     def of(cls, values: Array, live: Array) -> "Moments":
         """Summarise the entries of `values` where `live` holds, along the last axis."""
         xp = arrays_for(values)
-        units = live.sum(-1, dtype=values.dtype)
+        units = xp.sum(live, -1, dtype=values.dtype)
         pivot = held(xp.max(values, -1, where=live, initial=-np.inf))
         pivot = xp.where(units > 0, pivot, 0)
         shifted = xp.where(live, values - pivot[..., None], 0)

@@ -138,8 +138,8 @@ def look_up(program: Program, lo: Array, hi: Array, labels: Array | None, *, tra
     xp: ModuleType = jnp if traced else np
     label_cells, rows = [point([0.0])], None
     if program.of_residual:
-        labels = xp.asarray(labels, float)
-        lo, hi = lo - labels, hi - labels
+        targets = xp.asarray(labels, float)
+        lo, hi = lo - targets, hi - targets
     elif labels is not None:
         label_cells, rows = _label_rows(labels)
     cells = max(_CELLS * (1 + (rows is not None)) // sum(len(y.lo) for y in label_cells), 512)

@@ -381,7 +381,7 @@ class FunctionClass(abc.ABC):
         """The same class with another radius. By default that is its field `radius`."""
         if not (hasattr(self, "radius") and dataclasses.is_dataclass(self)):
             raise InputError(f"{type(self).__name__} has no radius to sweep")
-        return dataclasses.replace(self, radius=radius)
+        return dataclasses.replace(self, radius=radius)  # type: ignore[arg-type]
 
     def with_ascent(self, ascent: Ascent) -> "FunctionClass":
         """The same class with other settings for its search: by default, its field `ascent`."""

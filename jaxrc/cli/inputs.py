@@ -42,7 +42,7 @@ class Loaded(NamedTuple):
 
     def name(self, column: int) -> str:
         """A column's name, or its number."""
-        return (self.names and self.names[column]) or f"column {column + 1}"
+        return (self.names[column] if self.names else "") or f"column {column + 1}"
 
 
 def read(settings: Settings, streams: bool = False, keeps: Collection[str] = ()) -> Loaded:

@@ -67,7 +67,7 @@ def attempt(what: str, failures: list[str]) -> Iterator[None]:
 def emit(outcome: Outcome, settings: Settings) -> int:
     """Save, print and draw the outcome, each whatever becomes of the others. Gives the status."""
     common = settings[Common]
-    about = {
+    about: dict[str, object] = {
         "format": FORMAT,
         "version": __version__,
         "command": settings.command,

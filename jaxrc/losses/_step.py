@@ -58,19 +58,19 @@ def valid_labels(use: LabelUse, labels: ArrayLike | None, classes: int | None) -
     if use not in ("sign", "class"):
         return True
     xp: ModuleType = jnp if is_traced(labels) else np
-    labels = xp.asarray(labels)
-    if labels.dtype.kind not in "biuf":
-        raise InputError(f"labels must be numbers, not {labels.dtype}")
+    given = xp.asarray(labels)
+    if given.dtype.kind not in "biuf":
+        raise InputError(f"labels must be numbers, not {given.dtype}")
     if xp is jnp:
-        labels = labels.astype(float)
+        given = given.astype(float)
     if use == "sign":
-        valid = xp.all(xp.abs(labels) == 1) | xp.all((labels == 0) | (labels == 1))
+        valid = xp.all(xp.abs(given) == 1) | xp.all((given == 0) | (given == 1))
         wanted = "a margin loss needs labels that are all in {-1, 1} or all in {0, 1}"
     else:
-        valid = xp.all((labels >= 0) & (labels < classes) & (labels == xp.floor(labels)))
+        valid = xp.all((given >= 0) & (given < classes) & (given == xp.floor(given)))
         wanted = f"with {classes} scores, labels must be whole numbers from 0 to one less than that"
     if xp is np and not valid:
-        distinct = np.array2string(np.unique(labels), threshold=8, separator=", ")
+        distinct = np.array2string(np.unique(given), threshold=8, separator=", ")
         raise InputError(f"{wanted}, not {distinct}")
     return valid
 

@@ -123,7 +123,7 @@ class Set(abc.ABC):
         """The same set with another radius. By default that is its field `radius`."""
         if not (hasattr(self, "radius") and dataclasses.is_dataclass(self)):
             raise InputError(f"{type(self).__name__} has no radius to sweep")
-        return dataclasses.replace(self, radius=radius)
+        return dataclasses.replace(self, radius=radius)  # type: ignore[arg-type]
 
     def unit(self) -> tuple["Set", Scalar]:
         """A set of size about 1, and the factor that scales it to W."""

@@ -64,7 +64,7 @@ class Box(Set):
         return [jnp.broadcast_to(end, like.shape).astype(like.dtype) for end in (self.lo, self.hi)]
 
     def bounds(self, spread: jax.Array, symmetrized: bool) -> dict[str, Scalar]:
-        middle = norm((self.hi + self.lo) / 2 * spread, 1) if symmetrized else 0
+        middle = norm((self.hi + self.lo) / 2 * spread, 1) if symmetrized else 0  # type: ignore[arg-type]
         return {"jensen": self.centred().support(spread) + middle}
 
     def check_shape(self, shape: tuple[int, ...]) -> None:

@@ -193,8 +193,9 @@ def with_radius(constraint: PyTree, radius: float) -> PyTree:
             return dataclasses.replace(rule, constraint=with_radius(rule.constraint, radius))
         if not isinstance(rule, PerLeaf):
             return rule.with_radius(radius) if isinstance(rule, Set) else rule
-        choose = rule.choose
-        return PerLeaf((lambda *leaf: change(choose(*leaf))) if choose else change(rule.each))
+        if choose := rule.choose:
+            return PerLeaf(lambda path, leaf: change(choose(path, leaf)))
+        return PerLeaf(change(rule.each))
 
     return jax.tree.map(change, constraint, is_leaf=_is_rule)
 

@@ -17,6 +17,7 @@ from jaxrc._core.types import Array, Scalar
 from jaxrc._data.sample import Sample
 from jaxrc._signs import Signs
 from jaxrc.classes._exact import gram
+from jaxrc.classes._exact.gram import GramMatrix
 from jaxrc.classes._exact.gram_checks import NOT_PSD
 from jaxrc.classes._exact.gram_factor import MAX_FACTORED_ROWS, kernel_ball
 from jaxrc.classes._exact.linear import Linear
@@ -128,7 +129,7 @@ class Kernel(FunctionClass):
         matrix, unit = self.gram(sample)
         return Ellipsoid(_whole(matrix), nonnegative("radius", self.radius) * unit, squared=True)
 
-    def gram(self, sample: Sample) -> tuple[gram.GramMatrix, Scalar]:
+    def gram(self, sample: Sample) -> tuple[GramMatrix, Scalar]:
         """The Gram matrix divided by unit², and that unit. It has `sample.height` rows."""
         x, height = sample.table, sample.height
         if callable(self.kernel):
@@ -158,7 +159,7 @@ class Kernel(FunctionClass):
 
 
 @compiled
-def _whole(matrix: gram.GramMatrix) -> jax.Array:
+def _whole(matrix: GramMatrix) -> jax.Array:
     index = jnp.arange(len(matrix.diagonal))
     return matrix.tile(index, index)
 
@@ -167,7 +168,7 @@ def _whole(matrix: gram.GramMatrix) -> jax.Array:
 class KernelSolver(Solver):
     """Square roots of quadratic forms."""
 
-    matrix: gram.GramMatrix
+    matrix: GramMatrix
 
     def solve(self, signs: Signs, key: Words) -> Suprema:
         diagonal = self.matrix.diagonal

@@ -33,7 +33,7 @@ def recorded(function: Callable[..., jax.Array], *arguments: PyTree, **options: 
     """`record`, which refuses a model that JAX cannot trace."""
     try:
         return record(function, *arguments, **options)
-    except (TypeError, jax.errors.UnexpectedTracerError) as error:
+    except TypeError as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"JAX cannot run apply on one example, or a few: {cause}") from error
 

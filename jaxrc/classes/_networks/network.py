@@ -87,7 +87,7 @@ class Layers:
                 f"a network is limited to {MAX_WEIGHTS:,} weights, and this has {size:,}"
             )
         bias = Ball(1.0, math.inf if self.rowwise else 2)
-        return [
+        return [  # type: ignore[bad-return]
             [(self.weights(shape[0]), shape), (bias, shape[:1])][: 1 if budget is None else 2]
             for shape, budget in zip(shapes, self.biases, strict=True)
         ]

@@ -161,7 +161,7 @@ class Peeling:
             lo, hi = xp.fmax(lo, middle.min(0) - room), xp.fmin(hi, middle.max(0) + room)
         largest = run.reach | {layer: each.entry for layer, each in sizes.items()}
         return xp.stack([lo, hi]), {
-            layer: held(each.max(1, keepdims=True)) for layer, each in largest.items()
+            layer: held(each).max(1, keepdims=True) for layer, each in largest.items()
         }
 
     @_QUIETLY

@@ -125,7 +125,7 @@ class Pass:
         shared = even if shared is None else least(shared, even)
         sided = shared if sided is None else least(sided, shared)
         shared = least(shared, self.sides * sided)
-        return Sizes(least(norm, shared), least(entry, shared), shared, sided)
+        return Sizes(least(norm, shared), least(entry, shared), shared, sided)  # type: ignore[arg-type]
 
     def added(self, terms: Sizes) -> Sizes:
         """The sizes of a sum, whose terms lie along axis 1."""
