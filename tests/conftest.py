@@ -1,21 +1,16 @@
 import dataclasses
 import os
 import signal
+import sys
 
 import jax
 import pytest
 
-from jaxrc._core.device import profile, using
+from jaxrc._core.device import Profile, profile, using
+from tests.oracles import ROOT
 
-# Most of the tests' time goes on compiling small programs, which these settings make three times as
-# quick, in subprocesses too. Set JAXRC_TEST_AS_SHIPPED=1 to compile as users do.
-QUICKLY, UNOPTIMISED = not os.environ.get("JAXRC_TEST_AS_SHIPPED"), "jax_disable_most_optimizations"
-if QUICKLY:
-    os.environ[UNOPTIMISED.upper()] = "1"
-    if jax.__version_info__ < (0, 11):  # later versions do not know the flag
-        flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-        os.environ.setdefault("XLA_FLAGS", flags)
-
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # workers and subprocesses share a card
+os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), *filter(None, [os.getenv("PYTHONPATH")])])
 os.environ["JAXRC_NO_CACHE"] = "1"  # commands in subprocesses leave the user's cache alone
 
 # A run in the background, or under nohup, starts with these ignored, and jaxrc leaves them so.
@@ -24,7 +19,7 @@ signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture
-def small_tiles():
+def small_tiles(device_profile):
     """Make small tables take the paths of large ones."""
     with using(dataclasses.replace(profile(), tile=2**13)):
         yield
@@ -43,7 +38,22 @@ def compiles():
     jax.monitoring.unregister_event_duration_listener(listen)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--h100", action="store_true", help="size all work as for an H100")
+
+
 def pytest_runtest_setup(item):
-    jax.config.update(UNOPTIMISED, QUICKLY and not item.get_closest_marker("optimised"))
     if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
         pytest.skip("needs a GPU")
+    if item.get_closest_marker("lazy") and not hasattr(sys, "get_lazy_imports"):
+        pytest.skip("needs lazy imports")
+    if item.get_closest_marker("nnx"):
+        reason = "flax.nnx does not import on this JAX: the README names one that suits it"
+        pytest.importorskip("flax.nnx", reason=reason, exc_type=ImportError)
+
+
+@pytest.fixture(autouse=True)
+def device_profile(request):
+    chosen = Profile.of(60 * 2**30) if request.config.getoption("h100") else profile()
+    with using(Profile() if request.node.get_closest_marker("cpu_profile") else chosen):
+        yield

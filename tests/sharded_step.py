@@ -6,6 +6,7 @@ import numpy as np
 from jaxrc import training
 from tests.oracles import PARAMS, drawn_parts, network, normal
 
+jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 X, KEPT = np.float32(normal(16, 3)), np.arange(16) < 13
 MESH = jax.make_mesh((4,), ("d",))  # with explicit axes, which the calls turn into automatic ones

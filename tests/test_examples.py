@@ -39,8 +39,8 @@ def test_tree_depth(run):
     assert values[0] < found["stumps"].value < values[2] < values[-1] == pytest.approx(1)
 
 
+@pytest.mark.nnx
 def test_certify_convolutions(run):
-    pytest.importorskip("flax.nnx", exc_type=ImportError)
     found = run("certify_convolutions")
     assert found["found"].lower.value < found["found"].upper.value < 4 * found["found"].lower.value
     assert 0 < found["certificate"].gap < 0.3
@@ -56,9 +56,8 @@ def test_train_optax(run):
     assert errors["tangent penalty"] < 0.5 * min(errors["weight decay"], errors["nothing"])
 
 
+@pytest.mark.nnx
 def test_train_flax(run):
-    # Flax uses JAX's internals, so for a while after each JAX release it cannot be imported.
-    pytest.importorskip("flax.nnx", exc_type=ImportError)
     found = run("train_flax")
     assert found["error"] < 0.15
     assert not found["model"].layers[2].deterministic

@@ -50,6 +50,4 @@ def compiled[**P, T](function: Callable[P, T], donate: tuple[int, ...] = ()) -> 
 
 def quick_options() -> dict[str, int]:
     """Settings with which a CPU compiles in as little as half the time, and runs as fast."""
-    if profile().memory or jax.config.values["jax_disable_most_optimizations"]:
-        return {}
-    return {"xla_backend_optimization_level": 1}
+    return {} if profile().memory else {"xla_backend_optimization_level": 1}

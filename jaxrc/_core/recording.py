@@ -79,9 +79,8 @@ def record(
         jaxpr = jax.make_jaxpr(spelled)(constants, leaves) if constants else closed
         # Its equations hold on to the mesh that was in use.
         digest = _digest(jaxpr) + repr(jax.sharding.get_abstract_mesh()).encode()
-        if slopes and any(
-            eqn.primitive.name.startswith(("custom_", *OWN_SLOPES)) for eqn in equations(jaxpr)
-        ):
+        names = (eqn.primitive.name for eqn in equations(jaxpr))
+        if slopes and any(name.startswith(("custom_", *OWN_SLOPES)) for name in names):
             with contextlib.suppress(NotImplementedError, ValueError):  # it has no derivative
                 digest += _digest(_pullback(jaxpr))
     return Recording(constants, Code(digest, jax.tree.structure(shapes), jaxpr, shapes))

@@ -124,7 +124,6 @@ def test_a_composed_class_takes_the_contraction_route_and_holds():
     assert network.complexity > found.complexity
 
 
-@pytest.mark.optimised
 def test_the_variance_aware_inequality_gains_on_rare_losses():
     table = np.random.default_rng(0).random((5000, 30)) < 0.01
     plain, aware = (
@@ -149,7 +148,6 @@ def test_a_range_that_is_passed_by_a_little_is_paid_for():
     assert (over.risk_bounds >= exact.risk_bounds * (1 + 9e-6)).all()
 
 
-@pytest.mark.optimised
 def test_retuning_the_device_changes_no_certificate(monkeypatch):
     monkeypatch.setattr(uniform, "_BUDGET", 5e9)
     x, usual = np.tile(TABLE, (60, 2)), profile()

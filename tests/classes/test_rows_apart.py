@@ -54,8 +54,9 @@ def test_under_jit_it_gives_nan():
 
 
 @pytest.mark.parametrize("layer", ["BatchNorm", "Dropout"])
+@pytest.mark.nnx
 def test_flax_in_training_mode_is_told_the_cure(layer):
-    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    from flax import nnx
 
     def init(key):
         rngs = nnx.Rngs(key)

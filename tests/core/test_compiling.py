@@ -9,7 +9,6 @@ from jaxrc._core.compiling import compiled
 from tests.oracles import normal
 
 
-@pytest.mark.optimised
 def test_the_compilers_settings_hold_alone_and_stay_out_of_larger_programs():
     square, x = compiled(lambda v: v * v), np.float32(3)
     assert square(x) == 9

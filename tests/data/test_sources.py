@@ -61,6 +61,7 @@ def test_an_iterator_is_read_once_and_a_function_as_often_as_needed():
     assert jaxrc.run(Finite(), again, key=0, rtol=0.01).value == pytest.approx(expected, rel=0.03)
 
 
+@pytest.mark.cpu_profile
 def test_a_large_memory_map_is_never_held_whole(tmp_path):
     x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (2**21 + 5, 40))
     x[:: 2**17] = 1  # 17 live rows, in a file that is otherwise holes

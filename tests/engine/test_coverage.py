@@ -10,7 +10,6 @@ from scipy.linalg import hadamard
 import jaxrc
 from tests.oracles import enumerated, normal
 
-pytestmark = pytest.mark.optimised
 ROWS, COLUMNS, SEEDS = 1024, 4, 1000
 CLASSES = {
     "finite": (jaxrc.Finite(), lambda sums: sums.max(-1)),

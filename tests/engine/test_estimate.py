@@ -90,7 +90,6 @@ def test_zero_data_and_zero_radius_give_zero():
 
 
 @pytest.mark.parametrize("jit", [False, True])
-@pytest.mark.optimised
 def test_many_batches_lose_nothing_to_float32(jit):
     """E|Σσ| has a closed form, and 2**26 draws take thousands of batches."""
     call = jax.jit(estimate, static_argnames="draws") if jit else estimate
@@ -218,6 +217,7 @@ def test_the_interval_uses_students_t_over_blocks():
     assert found.interval(0.95) == pytest.approx((1 - 0.20395, 1 + 0.20395), abs=1e-5)
 
 
+@pytest.mark.lazy
 def test_importing_loads_nothing_heavy_and_changes_no_setting():
     script = """
 import sys, jaxrc

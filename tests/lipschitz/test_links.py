@@ -34,7 +34,7 @@ LINKS = {
     **dict(entrywise(optax.losses, np.float32(1))),
     **{name: getattr(special, name) for name in USUAL},
     **{
-        f"{law}.{name}": lambda s, f=getattr(getattr(stats, law), name): f(s)
+        f"{law}.{name}": getattr(getattr(stats, law), name)
         for law in LAWS
         for name in ("cdf", "logcdf", "sf", "logsf", "logpdf")
         if hasattr(getattr(stats, law), name)
@@ -59,7 +59,8 @@ def test_the_walk_finds_the_usual_functions():
 
 @pytest.mark.parametrize("name", LINKS)
 def test_a_link_has_a_tight_proved_constant(name):
-    found, seen = jaxrc.lipschitz(LINKS[name], (-3, 3)), steepest(LINKS[name], -3, 3)
+    lo = 0.1 if name == "jax.nn.log1mexp" else -3
+    found, seen = jaxrc.lipschitz(LINKS[name], (lo, 3)), steepest(LINKS[name], lo, 3)
     assert seen * (1 - 1e-6) <= found.proved <= 1.05 * seen + 1e-9, found.reason
 
 

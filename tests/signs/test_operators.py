@@ -2,8 +2,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.extend.random import threefry_2x32
 
-from jaxrc._core.keys import key_words
+from jaxrc._core.keys import key_words, random_words
 from jaxrc._signs import Plan
 from tests.oracles import all_signs, normal
 
@@ -19,6 +20,12 @@ PLANS = [
     Plan("hadamard", 1501, 1, 1024),
 ]
 spell = jax.jit(lambda signs: signs.spell())
+
+
+def test_the_words_are_threefry():
+    key, *counters = np.random.default_rng(0).integers(2**32, size=(3, 2), dtype=np.uint32)
+    found = random_words(key, *counters)
+    np.testing.assert_array_equal(np.ravel(found), threefry_2x32(key, np.ravel(counters)))
 
 
 @pytest.mark.parametrize("plan", PLANS, ids=str)

@@ -143,11 +143,10 @@ def test_several_header_rows(read, levels, index):
         assert f"{2 + bool(index)} header rows" in table.summary
 
 
+@pytest.mark.lazy
 def test_standard_input_and_imports():
     script = """
-import sys, importlib.util
-# The package root is left out, so that only the reader's own imports count.
-sys.modules["jaxrc"] = importlib.util.module_from_spec(importlib.util.find_spec("jaxrc"))
+import sys
 import jaxrc.tables as tables
 assert not {"numpy", "polars", "jax"} & set(sys.modules)
 print(tables.read_table("-", tables.TableOptions()).values.tolist())

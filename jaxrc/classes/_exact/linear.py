@@ -209,9 +209,7 @@ class LinearSolver(Solver):
             return 0.0 if self.weights.euclidean else math.inf
         (slope, bias), (below, above) = self.mix or (1.0, 0.0), self._reach()
         widths = slope * (below + above) + 2 * bias
-        return (
-            arrays_for(widths, factors).abs(widths if factors is None else widths * factors).max()
-        )
+        return abs(widths if factors is None else widths * factors).max()  # type: ignore[return]
 
     def _reach(self) -> tuple[Array, Array]:
         """The largest of −score and of score for each row, without the intercept."""

@@ -1,5 +1,6 @@
 """A loss as compiled code sees it, and the model of a loss class."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import jax
@@ -41,7 +42,7 @@ def recorded(loss: Loss, scores: Array, labels: Array | None) -> Partial:
 
 @compiled
 def losses_of(
-    each: Partial, scores: Array, labels: Array | None
+    each: Callable[..., jax.Array], scores: Array, labels: Array | None
 ) -> Annotated[jax.Array, "rows columns"]:
     """A `recorded` loss of (rows, columns) scores, with a last axis of classes if it takes one."""
     return jax.vmap(jax.vmap(each, (0, None)))(scores, labels)

@@ -20,7 +20,7 @@ QUICK = jaxrc.Ascent(steps=12, restarts=2)
 
 
 def residual_cnn():
-    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    from flax import nnx
 
     class Net(nnx.Module):
         def __init__(self, rngs):
@@ -50,7 +50,7 @@ def attention():
     return model, jax.vmap(one, (None, 0)), RNG.integers(7, size=(37, 3))
 
 
-@pytest.mark.parametrize("make", [residual_cnn, attention])
+@pytest.mark.parametrize("make", [pytest.param(residual_cnn, marks=pytest.mark.nnx), attention])
 def test_near_a_centre_the_supremum_is_the_length_of_the_gradient(make):
     import equinox as eqx
 
@@ -97,6 +97,7 @@ def test_pieces_of_rows_change_nothing(squash):
     np.testing.assert_allclose(pieces[1], whole[1], atol=1e-3)
 
 
+@pytest.mark.cpu_profile
 def test_memory_does_not_grow_with_the_rows():
     def apply(kernel, x):
         numbers = ("NHWC", "HWIO", "NHWC")

@@ -35,23 +35,35 @@ def test_a_linear_model_gets_its_exact_complexity():
     assert upper(cls, draws=2**17) == pytest.approx(exact, rel=1e-4)
 
 
-def test_flax_and_equinox_give_the_perceptrons_bound():
+def in_equinox():
     import equinox as eqx
 
-    expected = upper(jaxrc.MLP((5, 5), bias=1.0, outputs=2))
-    model = lambda key: eqx.nn.MLP(4, 2, 5, 2, key=key)  # noqa: E731
-    assert upper(Parametric(lambda m, x: jax.vmap(m)(x), model, PerLeaf(Ball()))) == pytest.approx(
-        expected
-    )
-    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    return lambda model, x: jax.vmap(model)(x), lambda key: eqx.nn.MLP(4, 2, 5, 2, key=key)
+
+
+def in_linen():
+    from flax import linen as nn
+
+    model = nn.Sequential([nn.Dense(5), nn.relu, nn.Dense(5), nn.relu, nn.Dense(2)])
+    return model.apply, lambda key: model.init(key, jnp.ones((1, 4)))
+
+
+def in_nnx():
+    from flax import nnx
 
     def init(key):
-        first, second, last = (
-            nnx.Linear(*io, rngs=nnx.Rngs(key)) for io in ((4, 5), (5, 5), (5, 2))
-        )
-        return nnx.Sequential(first, nnx.relu, second, nnx.relu, last)
+        a, b, c = (nnx.Linear(*io, rngs=nnx.Rngs(key)) for io in ((4, 5), (5, 5), (5, 2)))
+        return nnx.Sequential(a, nnx.relu, b, nnx.relu, c)
 
-    assert upper(Parametric(lambda m, x: m(x), init, PerLeaf(Ball()))) == pytest.approx(expected)
+    return lambda model, x: model(x), init
+
+
+@pytest.mark.parametrize(
+    "make", [in_equinox, in_linen, pytest.param(in_nnx, marks=pytest.mark.nnx)]
+)
+def test_each_library_gives_the_perceptrons_bound(make):
+    expected = upper(jaxrc.MLP((5, 5), bias=1.0, outputs=2))
+    assert upper(Parametric(*make(), PerLeaf(Ball()))) == pytest.approx(expected)
 
 
 def test_a_convolution_has_the_same_bound_in_either_layout():

@@ -90,7 +90,6 @@ def test_by_enumeration_the_upper_bound_is_above_ascent(cls):
     assert found.lower.value < found.upper.value < 2.5 * found.lower.value
 
 
-@pytest.mark.optimised
 def test_digits_bracket_and_control_variate():
     found = jaxrc.bracket(jaxrc.MLP(), DIGITS, key=0, draws=128)
     assert found.upper.value < 1.55 * found.lower.value

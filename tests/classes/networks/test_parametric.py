@@ -70,15 +70,24 @@ def test_the_search_for_negated_signs_is_saved_only_where_the_class_is_symmetric
     assert_reaches(jaxrc.suprema(jaxrc.symmetrize(cls), X, SIGNS), exact)
 
 
+@pytest.mark.nnx
 def test_flax_nnx():
-    # Flax uses JAX's internals, so for a while after each JAX release it cannot be imported.
-    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    from flax import nnx
 
     def init(key):
         return nnx.Linear(5, 2, rngs=nnx.Rngs(key))
 
     signs = np.random.default_rng(1).choice([-1, 1], (8, N, 2))
     cls = jaxrc.Parametric(lambda model, x: model(x), init, Ball(2.0), QUICK)
+    sums = np.einsum("knc,nd->kcd", signs, np.c_[X, np.ones(N)]) / N
+    assert_reaches(jaxrc.suprema(cls, X, signs), 2 * np.linalg.norm(sums, axis=(1, 2)))
+
+
+def test_flax_linen():
+    from flax import linen as nn
+
+    model, signs = nn.Dense(2), np.random.default_rng(1).choice([-1, 1], (8, N, 2))
+    cls = jaxrc.Parametric(model.apply, lambda key: model.init(key, X[:1]), Ball(2.0), QUICK)
     sums = np.einsum("knc,nd->kcd", signs, np.c_[X, np.ones(N)]) / N
     assert_reaches(jaxrc.suprema(cls, X, signs), 2 * np.linalg.norm(sums, axis=(1, 2)))
 

@@ -87,6 +87,7 @@ def test_workers_jit_and_a_missing_joblib_all_give_one_result(monkeypatch):
     assert call(X) == alone
 
 
+@pytest.mark.lazy
 def test_workers_do_not_import_jax():
     code = "import sys, jaxrc.classes._search.refit; assert 'jax' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -125,10 +125,9 @@ def _parity(eqn: JaxprEqn, given: list[str]) -> list[str]:
         found = "shifted"
     elif name == "select_n" and given[0] in ("fixed", "even") and set(given[1:]) == {"odd"}:
         found = "odd"
-    elif (given[0] == "fixed" and name == "select_n" and kinds <= {"odd", "shifted", "fixed"}) or (
-        given == ["fixed", "odd"] and name in ("atan2", "atan2pi")
-    ):
-        found = "shifted"
+    elif name in ("select_n", "atan2", "atan2pi") and given[0] == "fixed":
+        whole = {"odd", "shifted", "fixed"} if name == "select_n" else {"odd"}
+        found = "shifted" if set(given[1:]) <= whole else found
     elif given == ["odd"] and name == "integer_pow":
         found = "odd" if eqn.params["y"] % 2 else "even"
     elif given == ["odd"] and name == "convert_element_type":
