@@ -11,6 +11,8 @@ import jax
 import numpy as np
 import optax
 
+from benchmarks import peers
+from jaxrc._core.numerics import even_step
 from jaxrc._core.types import PyTree
 from jaxrc.bench.baseline import Contender, summary
 from jaxrc.bench.models import MODELS, labels, weight_shapes
@@ -18,7 +20,6 @@ from jaxrc.bench.suite import Workload
 
 STEPS = 300
 RATES = (0.001, 0.01, 0.1, 1.0)
-GPU_BATCH = 1024
 
 type Climb = Callable[[list[np.ndarray], np.ndarray, float], PyTree]
 """Maps starting weights and signs, both stacked over draws, and a rate to the best sums seen."""
@@ -26,6 +27,8 @@ type Climb = Callable[[list[np.ndarray], np.ndarray, float], PyTree]
 
 def adam_jax(workload: Workload, x: np.ndarray, backend: str) -> Contender | None:
     """With optax, under `vmap` and `scan`."""
+    if not workload.by_ascent:
+        return None
     if workload.cls == "convolution" and backend == "cpu":
         return None  # XLA's convolution is so slow there that this would be no fair peer
 
@@ -47,17 +50,16 @@ def adam_jax(workload: Workload, x: np.ndarray, backend: str) -> Contender | Non
         return jax.lax.scan(step, (weights, adam.init(weights)), length=STEPS)[1].max()
 
     # On a CPU a few draws at once stay in the cache, which was twice as fast as 32.
-    batch = GPU_BATCH if backend == "gpu" else 4
-    return _tuned(functools.partial(climb, x), workload, len(x), batch)
+    batch = _card_batch(workload, x) if backend == "gpu" else 4
+    return _tuned(functools.partial(climb, jax.device_put(x)), workload, len(x), batch)
 
 
 def adam_torch(workload: Workload, x: np.ndarray, backend: str) -> Contender | None:
     """With PyTorch's fused Adam, and batched products."""
-    import torch
-
-    if backend == "gpu" and not torch.cuda.is_available():
+    if not workload.by_ascent:
         return None
-    batch = 1 if workload.cls == "convolution" else GPU_BATCH if backend == "gpu" else 16
+    on_cpu = 1 if workload.cls == "convolution" else 16
+    batch = _card_batch(workload, x) if backend == "gpu" else on_cpu
     return _tuned(torch_climb(workload, x, backend), workload, len(x), batch)
 
 
@@ -66,8 +68,8 @@ def torch_climb(workload: Workload, x: np.ndarray, backend: str, steps: int = ST
     import torch
     from torch.nn import functional
 
-    tensor = functools.partial(torch.tensor, device="cuda" if backend == "gpu" else "cpu")
-    side, margins = math.isqrt(x.shape[1]), tensor(labels(len(x)))
+    tensor = functools.partial(torch.tensor, device=peers.torch_device(backend))
+    side, table, margins = math.isqrt(x.shape[1]), tensor(x), tensor(labels(len(x)))
 
     def perceptron(
         weights: list[torch.Tensor], table: torch.Tensor, signs: torch.Tensor
@@ -84,10 +86,14 @@ def torch_climb(workload: Workload, x: np.ndarray, backend: str, steps: int = ST
         weights: list[torch.Tensor], table: torch.Tensor, signs: torch.Tensor
     ) -> torch.Tensor:
         values = table.view(-1, side, side, 1).permute(0, 3, 1, 2)  # channels last in memory
-        for kernel in weights[:-1]:
-            kernel = kernel[0].permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last)
-            values = functional.max_pool2d(functional.conv2d(values, kernel, padding=1), 2).relu_()
-        return (signs @ values.permute(0, 2, 3, 1).flatten(1) @ weights[-1][0]).ravel()
+        count = len(signs)
+        for depth, kernel in enumerate(weights[:-1]):  # each draw has a group of channels
+            kernel = kernel.permute(0, 4, 3, 1, 2).flatten(0, 1)
+            kernel = kernel.contiguous(memory_format=torch.channels_last)
+            values = functional.conv2d(values, kernel, padding=1, groups=count if depth else 1)
+            values = functional.max_pool2d(values, 2).relu_()
+        features = values.unflatten(1, (count, -1)).permute(1, 0, 3, 4, 2).flatten(2)
+        return (torch.bmm(signs[:, None], features) @ weights[-1]).ravel()
 
     def attention(
         weights: list[torch.Tensor], table: torch.Tensor, signs: torch.Tensor
@@ -110,7 +116,7 @@ def torch_climb(workload: Workload, x: np.ndarray, backend: str, steps: int = ST
 
     def climb(starts: list[np.ndarray], given: np.ndarray, rate: float) -> np.ndarray:
         weights = [tensor(start, requires_grad=True) for start in starts]
-        table, signs = tensor(x), tensor(given)
+        signs = tensor(given)
         best = tensor(np.full(len(given), -np.inf, np.float32))
         adam = torch.optim.Adam(weights, rate, maximize=True, fused=True)
         for _ in range(steps):
@@ -140,16 +146,21 @@ def random_starts(workload: Workload, rng: np.random.Generator, count: int) -> l
     ]
 
 
-def _tuned(climb: Climb, workload: Workload, rows: int, batch: int) -> Contender | None:
-    if not workload.by_ascent:
-        return None
-    batch = min(batch, workload.draws)
+def _card_batch(workload: Workload, x: np.ndarray) -> int:
+    """A backward pass keeps several arrays of activations, and Adam several of weights."""
+    units = max(workload.hidden, default=1)
+    widths = {"convolution": x.shape[1] * units, "attention": 4 * x.shape[1]}
+    weights = sum(map(math.prod, weight_shapes(workload)))
+    return peers.card_batch(2 * (len(x) * widths.get(workload.cls, units) + weights))
 
+
+def _tuned(climb: Climb, workload: Workload, rows: int, batch: int) -> Contender:
     def run(seed: int, draws: int, rate: float) -> tuple[float, float]:
         rng, found = np.random.default_rng(seed), []
-        for _ in range(-(-draws // batch)):
-            starts = random_starts(workload, rng, batch)
-            found.append(climb(starts, rng.choice(np.float32([-1, 1]), (batch, rows)), rate))
+        size = even_step(draws, min(batch, workload.draws))
+        for _ in range(-(-draws // size)):
+            starts = random_starts(workload, rng, size)
+            found.append(climb(starts, rng.choice(np.float32([-1, 1]), (size, rows)), rate))
         return summary(np.concatenate(found), rows)
 
     trials = 2 if batch == 1 else 16

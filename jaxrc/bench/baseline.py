@@ -14,7 +14,8 @@ from jaxrc.classes._exact.controls import ORDERS, Tails
 
 type Contender = Callable[[int, int], tuple[float, float]]
 """Maps (seed, draws) to (value, standard error). A peer is a function of (workload, x, back end)
-that returns one, or None where it does not apply."""
+that returns one, or None where it does not apply. One that rounds the table gives its relative
+error as an attribute, `rounding`."""
 
 DRAWS, ROWS = 1024, 4096
 EXACT = ("finite", "linear", "kernel")
@@ -27,6 +28,8 @@ def tuned_numpy(
 
     If `reduced`, it also uses antithetic pairs, and jaxrc's control variates.
     """
+    if backend != "cpu" or workload.cls not in EXACT:
+        return None
 
     def root(squares: np.ndarray, mean: float) -> np.ndarray:
         squares = squares.astype(np.float64)
@@ -63,7 +66,7 @@ def tuned_numpy(
         found = [suprema(rng, energy) for _ in range(math.ceil(draws / DRAWS))]
         return summary(np.concatenate(found), len(x))
 
-    return run if workload.cls in EXACT else None
+    return run
 
 
 def controlled(workload: Workload, x: np.ndarray) -> tuple[np.ndarray, list[float] | None]:

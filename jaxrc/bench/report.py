@@ -8,14 +8,16 @@ import msgspec
 from jaxrc.bench.suite import Workload
 
 FORMAT = 1
+OWN = "jaxrc"
+ANSWER = b"jaxrc bench answer: "  # starts a line of a worker's output that is no log
 
 
-class Request(msgspec.Struct, kw_only=True):
-    """What one worker process is to measure: a workload, or else the device."""
+class Request(msgspec.Struct):
+    """What one worker process is to measure: contenders on a workload, or else the device."""
 
     backend: str
     workload: Workload | None = None
-    peers: list[str] = []
+    contenders: list[str] = []
     seconds: float = 1.0
     seed: int = 0
 
@@ -42,6 +44,7 @@ class Timing(msgspec.Struct, kw_only=True, omit_defaults=True):
     peak_bytes: int | None = None
     flops: float | None = None
     table_bytes: int | None = None
+    rounding: float = 0.0  # the relative bias that a peer's arithmetic may have
 
     @property
     def cost(self) -> float:
@@ -105,7 +108,13 @@ class Result(msgspec.Struct, kw_only=True):
 
 
 class Report(msgspec.Struct, kw_only=True):
-    """A whole run. `devices` holds None for a back end that the machine lacks."""
+    """A run, or as much of it as was done.
+
+    Attributes:
+        devices: None for a back end that the machine lacks.
+        failures: The cause, for each back end or contender that failed.
+        unmeasured: For each unfinished workload, the contenders that were not reached.
+    """
 
     format: int = FORMAT
     date: str
@@ -113,15 +122,22 @@ class Report(msgspec.Struct, kw_only=True):
     versions: dict[str, str]
     devices: dict[str, Device | None]
     results: list[Result]
+    failures: dict[str, str] = {}
+    unmeasured: dict[str, list[str]] = {}
+    interrupted: bool = False
 
     def geometric_mean(self, backend: str, peer: str) -> float | None:
         """Of the speed-ups over `peer` on one back end."""
-        found = [
-            r.speedups[peer] for r in self.results if r.backend == backend and peer in r.speedups
-        ]
+        ratios = (r.speedups.get(peer) for r in self.results if r.backend == backend)
+        found = [ratio for ratio in ratios if ratio]
         return statistics.geometric_mean(found) if found else None
+
+
+def short_name(contender: str) -> str:
+    """A contender's name without its module."""
+    return contender.rpartition(":")[2]
 
 
 def _agree(own: Timing, peer: Timing) -> bool:
     error = math.sqrt(own.variance / own.runs + peer.variance / peer.runs)
-    return abs(own.value - peer.value) <= 5 * error + 1e-6 * abs(own.value)
+    return abs(own.value - peer.value) <= 5 * error + (1e-6 + peer.rounding) * abs(own.value)

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 
 type Positive = Annotated[int, msgspec.Meta(ge=1)]
+type Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
 
 HERE = Path(__file__).parent
 STANDARD = HERE / "bench-standard.toml"
@@ -70,3 +71,9 @@ class Suite(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     seconds: Annotated[
         float, msgspec.Meta(gt=0, description="roughly how long to time each contender")
     ] = 1.0
+    budget: Annotated[
+        Seconds | None, msgspec.Meta(description="seconds for the whole run, which then stops")
+    ] = None
+    time_limit: Annotated[
+        Seconds, msgspec.Meta(description="seconds after which a contender counts as stuck")
+    ] = 600.0

@@ -1,12 +1,13 @@
 """One measurement in a process of its own, so that compile time and peak memory are its alone.
 
-The request arrives on standard input and the answer leaves on standard output, both as JSON.
+The request is its argument, and each answer a line of its output, both as JSON.
 """
 
 import os
 import pkgutil
 import statistics
 import sys
+import threading
 import time
 from collections.abc import Callable
 
@@ -15,51 +16,52 @@ import jax.numpy as jnp
 import msgspec
 import numpy as np
 
+from jaxrc._core.device import profile
 from jaxrc._core.numerics import matmul
 from jaxrc.bench.baseline import DRAWS, Contender
-from jaxrc.bench.report import Device, Request, Timing
+from jaxrc.bench.report import ANSWER, OWN, Device, Request, Timing, short_name
 from jaxrc.bench.suite import Workload
 from jaxrc.bench.workloads import least_flops, make_data, ours
 
 
-def probe() -> Device:
+def probe(backend: str) -> Device | None:
     """The device's name, and the best rates that it shows for a product and for a read."""
     device = jax.devices()[0]
-    side = 1536 if device.platform == "cpu" else 8192
-    square, line = jnp.ones((side, side)), jnp.ones(16 * side * side)
+    if device.platform != backend:
+        return None
+    side, length = (1536, 2**25) if backend == "cpu" else (8192, 8 * profile().tile)
+    square, line = jnp.ones((side, side)), jnp.ones(length)
     product, total = jax.jit(matmul), jax.jit(jnp.sum)
     flops = 2 * side**3 / min(_seconds(lambda: product(square, square))[0] for _ in range(5))
     read = line.nbytes / min(_seconds(lambda: total(line))[0] for _ in range(5))
     return Device(name=device.device_kind, flops_per_second=flops, bytes_per_second=read)
 
 
-def measure(workload: Workload, request: Request) -> list[Timing]:
-    """Time jaxrc, and then each peer that is installed and applies."""
-    x = make_data(workload)
-    own = _time("jaxrc", ours(workload, x), workload.draws, request)
-    own.peak_bytes, own.flops, own.table_bytes = _peak_bytes(), least_flops(workload, x), x.nbytes
-    timings = [own]
-    sys.path.append(os.getcwd())
-    for name in request.peers:
-        try:
-            peer = pkgutil.resolve_name(name)(workload, x, request.backend)
-        except ImportError as error:
-            timings.append(Timing(name=name.rpartition(":")[2], missing=str(error)))
-            continue
-        if peer is not None:
-            draws = _affordable_draws(peer, workload.draws, request.seconds)
-            timings.append(_time(name.rpartition(":")[2], peer, draws, request))
-    return timings
+def measure(name: str, workload: Workload, x: np.ndarray, request: Request) -> Timing | None:
+    """Time jaxrc, or a peer if it is installed and applies."""
+    if name == OWN:
+        own = _time(name, ours(workload, x), workload.draws, request)
+        own.peak_bytes = _peak_bytes()
+        own.flops, own.table_bytes = least_flops(workload, x), x.nbytes
+        return own
+    try:
+        peer = pkgutil.resolve_name(name)(workload, x, request.backend)
+    except ImportError as error:
+        return Timing(name=short_name(name), missing=str(error))
+    if peer is None:
+        return None
+    return _time(short_name(name), peer, _affordable_draws(peer, workload.draws, request), request)
 
 
-def _affordable_draws(peer: Contender, draws: int, seconds: float) -> int:
-    """A peer's variance × seconds does not depend on its draws, so a slow one may do fewer."""
-    if draws <= DRAWS:
+def _affordable_draws(peer: Contender, draws: int, request: Request, tried: int = DRAWS) -> int:
+    """A slow peer may do fewer draws, as long as they are enough to keep the device busy."""
+    if draws <= tried:
         return draws
-    tile = _seconds(lambda: peer(0, DRAWS))[0]
-    if tile < seconds:
-        tile = _seconds(lambda: peer(0, DRAWS))[0]  # the first call may have compiled
-    return min(draws, DRAWS * max(1, int(seconds / 3 / tile)))
+    taken = _seconds(lambda: peer(0, tried))[0]
+    if taken < request.seconds or request.backend == "gpu":
+        taken = _seconds(lambda: peer(0, tried))[0]  # the first call may have compiled
+    more = int(request.seconds / 3 / taken)
+    return _affordable_draws(peer, draws, request, tried * more) if more > 1 else tried
 
 
 def _time(name: str, contender: Contender, draws: int, request: Request) -> Timing:
@@ -70,6 +72,8 @@ def _time(name: str, contender: Contender, draws: int, request: Request) -> Timi
         runs.append(_seconds(lambda: contender(request.seed + 1 + len(runs), draws)))
     seconds = statistics.median(run[0] for run in runs)
     values, errors = np.array([first[1], *(run[1] for run in runs)]).T
+    if not np.isfinite([values, errors]).all():
+        raise ValueError("a value or its standard error is not finite")
     return Timing(
         name=name,
         draws=draws,
@@ -78,6 +82,7 @@ def _time(name: str, contender: Contender, draws: int, request: Request) -> Timi
         compile_seconds=max(first[0] - seconds, 0),
         value=float(values.mean()),
         variance=float(np.mean(errors**2)),
+        rounding=getattr(contender, "rounding", 0.0),
     )
 
 
@@ -99,7 +104,21 @@ def _peak_bytes() -> int | None:
     )
 
 
+def _answer(found: Device | Timing | None) -> None:
+    os.write(1, b"\n" + ANSWER + msgspec.json.encode(found) + b"\n")
+
+
+def _end_with_parent() -> None:
+    os.read(0, 1)  # returns when the pipe closes, even if the parent was killed outright
+    os._exit(1)
+
+
 if __name__ == "__main__":
-    request = msgspec.json.decode(sys.stdin.read(), type=Request)
-    answer = probe() if request.workload is None else measure(request.workload, request)
-    print(msgspec.json.encode(answer).decode())
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    request = msgspec.json.decode(sys.argv[1], type=Request)
+    if request.workload is None:
+        _answer(probe(request.backend))
+    else:
+        table = make_data(request.workload)
+        for contender in request.contenders:
+            _answer(measure(contender, request.workload, table, request))

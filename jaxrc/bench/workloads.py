@@ -58,8 +58,7 @@ def ours(workload: Workload, x: np.ndarray) -> Contender:
     """
     cls, y = make_class(workload), labels(len(x)) if workload.cls == "ramp" else None
     call = jaxrc.run if workload.interface == "run" else jaxrc.estimate
-    placed = workload.interface == "jit" or jax.default_backend() != "cpu"
-    data = jax.device_put(x) if placed else x
+    data = _placed(workload, x)
     if workload.interface == "jit":
         call = jax.jit(call, static_argnames=("draws", "signs"))
 
@@ -70,12 +69,20 @@ def ours(workload: Workload, x: np.ndarray) -> Contender:
     return run
 
 
+def _placed(workload: Workload, x: np.ndarray) -> np.ndarray | jax.Array:
+    return jax.device_put(x) if workload.interface == "jit" or jax.default_backend() != "cpu" else x
+
+
 def least_flops(workload: Workload, x: np.ndarray) -> float:
     """The arithmetic that jaxrc's algorithm needs, counting a transform as its butterflies."""
     if workload.by_ascent:  # a search has no least cost
         return 0.0
     found = jaxrc.estimate(
-        make_class(workload), x, key=0, draws=workload.draws, signs=workload.signs
+        make_class(workload),
+        _placed(workload, x),
+        key=0,
+        draws=workload.draws,
+        signs=workload.signs,
     )
     kernel = workload.cls == "kernel"
     butterflies = (

@@ -1,6 +1,6 @@
 """`jaxrc bench`."""
 
-import sys
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -9,23 +9,35 @@ import msgspec
 import jaxrc
 from jaxrc._core.errors import InputError
 from jaxrc.bench.harness import run_suite
-from jaxrc.bench.report import FORMAT, Report, Result
+from jaxrc.bench.report import FORMAT, OWN, Report, Result, short_name
 from jaxrc.bench.suite import Suite
-from jaxrc.cli.output import Outcome, table
+from jaxrc.cli.output import Outcome, complain, save, table
 from jaxrc.cli.schema import Benching, Common
 from jaxrc.cli.settings import Settings
+from jaxrc.cli.signals import signals
 
 _BASELINE = "tuned_numpy"
 
 
 def run(settings: Settings) -> Outcome:
-    """Run a suite, or compare two saved runs. The status is 1 if contenders disagree."""
+    """Run a suite, or compare two saved runs."""
     own, suite = settings[Benching], settings[Suite]
     if own.compare is not None:
         return _compare({path: _load(path) for path in own.compare})
     if not suite.workloads:
         raise InputError("the suite has no [[workloads]]")
-    report = run_suite(suite, own.backends, settings[Common].seed, _announce)
+
+    def keep(report: Report) -> None:
+        with contextlib.suppress(OSError):  # the last write reports it, if it lasts
+            save(_outcome(report), settings)
+
+    report = run_suite(suite, own.backends, settings[Common].seed, complain, keep)
+    signals.hold()
+    return _outcome(report)
+
+
+def _outcome(report: Report) -> Outcome:
+    """The status is 1 if contenders disagree, and otherwise 2 if something failed."""
     lines = []
     for backend, device in report.devices.items():
         if device is None:
@@ -43,21 +55,22 @@ def run(settings: Settings) -> Outcome:
         "A ratio is the peer's time to equal standard error over jaxrc's. Per draw leaves out the "
         "gain in variance."
     )
-    status = int(not all(result.agree for result in report.results))
+    gaps = {what: f"failed: {cause}" for what, cause in report.failures.items()}
+    for row, waiting in report.unmeasured.items():
+        peers = "" if OWN in waiting else " beside " + ", ".join(map(short_name, waiting))
+        gaps |= {row: f"was not measured{peers}"} if waiting else {}
+    lines += [f"{what} {gap}" for what, gap in gaps.items()]
+    status = 2 * bool(report.failures) if all(result.agree for result in report.results) else 1
     record = msgspec.to_builtins(report)
-    return Outcome(lines, record, lambda: jaxrc.plots.bench(report), record["results"], status)
-
-
-def _announce(step: str) -> None:
-    if sys.stderr.isatty():
-        print(f"timing {step!r}", file=sys.stderr)
+    rows = record["results"] + [{"gap": f"{what} {gap}"} for what, gap in gaps.items()]
+    return Outcome(lines, record, lambda: jaxrc.plots.bench(report), rows, status)
 
 
 def _tables(report: Report, backend: str) -> list[str]:
     results = [result for result in report.results if result.backend == backend]
     peers = list(dict.fromkeys(name for result in results for name in result.speedups))
     costs = ("workload", "draws/s", "warm ms", "compile s", "peak MB", "of limit", "values")
-    ratios = [
+    ratios: list[tuple[str, ...]] = [
         (
             result.workload.name,
             *(_times(result.speedups.get(peer)) for peer in peers),
@@ -128,7 +141,7 @@ def _compare(reports: dict[str, Report]) -> Outcome:
                 "workload": name,
                 "run": title,
                 "draws_per_second": result.draws_per_second,
-                "ratio": first / result.timings[0].cost,
+                "ratio": first / cost if (cost := result.timings[0].cost) else None,
             }
             for title, result in found.items()
         ]

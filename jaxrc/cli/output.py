@@ -67,28 +67,14 @@ def attempt(what: str, failures: list[str]) -> Iterator[None]:
 def emit(outcome: Outcome, settings: Settings) -> int:
     """Save, print and draw the outcome, each whatever becomes of the others. Gives the status."""
     common = settings[Common]
-    about: dict[str, object] = {
-        "format": FORMAT,
-        "version": __version__,
-        "command": settings.command,
-        "seed": common.seed,
-    }
-    if jax := sys.modules.get("jax"):
-        if jax.process_index():
-            return outcome.status
-        about["device"] = f"{jax.device_count()} × {jax.devices()[0].device_kind}"
-    about["settings"] = settings.flat()
-    text = msgspec.json.format(_encode(outcome.record | about)).decode()
+    if (jax := _computing_jax(settings)) and jax.process_index():
+        return outcome.status
     failures: list[str] = []
-    if common.output is not None:
-        with attempt(f"writing {common.output!r}", failures):
-            saved = text
-            if Path(common.output).suffix.lower() == ".csv":
-                saved = _as_csv([row | about for row in outcome.rows or [outcome.record]])
-            replace_file(common.output, saved.encode())
+    with attempt(f"writing {common.output!r}", failures):
+        save(outcome, settings)
     with attempt("printing the result", failures):
         lines = (printable(line) for part in outcome.lines for line in part.split("\n"))
-        _show(text if common.json else "\n".join(lines))
+        _show(_as_json(outcome, settings) if common.json else "\n".join(lines))
     if common.plot is not None and outcome.figure and not signals.status:
         with attempt(f"drawing {common.plot!r}", failures):
             picture = io.BytesIO()
@@ -96,6 +82,39 @@ def emit(outcome: Outcome, settings: Settings) -> int:
                 outcome.figure().savefig(picture, format=Path(common.plot).suffix[1:].lower())
             replace_file(common.plot, picture.getvalue())
     return 2 if failures else outcome.status
+
+
+def save(outcome: Outcome, settings: Settings) -> None:
+    """Write the file of --output, if there is one."""
+    if (path := settings[Common].output) is None:
+        return
+    if Path(path).suffix.lower() == ".csv":
+        about = _about(settings)
+        text = _as_csv([row | about for row in outcome.rows or [outcome.record]])
+    else:
+        text = _as_json(outcome, settings)
+    replace_file(path, text.encode())
+
+
+def _computing_jax(settings: Settings) -> Any:
+    """JAX, if the work was done here. Asking it for devices would take a card from `bench`."""
+    return None if settings.command == "bench" else sys.modules.get("jax")
+
+
+def _about(settings: Settings) -> dict[str, Any]:
+    about: dict[str, object] = {
+        "format": FORMAT,
+        "version": __version__,
+        "command": settings.command,
+        "seed": settings[Common].seed,
+    }
+    if jax := _computing_jax(settings):
+        about["device"] = f"{jax.device_count()} × {jax.devices()[0].device_kind}"
+    return about | {"settings": settings.flat()}
+
+
+def _as_json(outcome: Outcome, settings: Settings) -> str:
+    return msgspec.json.format(_encode(outcome.record | _about(settings))).decode()
 
 
 def _show(text: str) -> None:

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 from benchmarks import adam, peers
+from jaxrc._core.device import Profile, using
+from jaxrc.bench import worker
 from jaxrc.bench.baseline import tuned_numpy
 from jaxrc.bench.models import MODELS
-from jaxrc.bench.report import Device, Result, Timing
+from jaxrc.bench.report import Device, Request, Result, Timing
 from jaxrc.bench.suite import Suite, Workload
 from jaxrc.bench.workloads import make_data, ours
 from jaxrc.cli import main
@@ -16,7 +18,7 @@ from tests.oracles import ROOT
 
 TINY = """
 seconds = 0.01
-peers = ["jaxrc.bench.baseline:tuned_numpy", "absent.module:peer"]
+peers = ["jaxrc.bench.baseline:tuned_numpy", "absent.module:peer", "mine:noisy"]
 [[workloads]]
 name = "tiny"
 class = "linear"
@@ -55,15 +57,33 @@ def test_the_ratio_is_of_variance_times_seconds():
     assert found.agree
     peer.value = 2
     assert not Result.of(workload, "cpu", device, [own, peer]).agree
+    peer.rounding = 1
+    assert Result.of(workload, "cpu", device, [own, peer]).agree
+
+
+def test_a_gpu_peer_gets_batches_from_its_memory_and_a_cpu_peer_is_not_run():
+    workload = Workload(name="", cls="finite", rows=4, draws=1)
+    assert [p(workload, None, "gpu") for p in (tuned_numpy, peers.ml4t)] == [None, None]
+    for memory, batch in ((2**32, 2**14), (2**35, 2**17), (2**40, 2**18)):
+        with using(Profile.of(memory)):
+            assert peers.card_batch(4096) == batch
+
+
+def test_a_peer_whose_launches_cost_most_is_not_held_to_few_draws(monkeypatch):
+    monkeypatch.setattr(worker, "_seconds", lambda call: (call(), None))
+    draws = worker._affordable_draws(lambda _, n: 0.01 + n / 1e9, 2**40, Request("gpu"))
+    assert 1 / 6 < draws / 1e9 < 1 / 3
 
 
 def test_a_suite_runs_saves_draws_and_compares(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "suite.toml").write_text(TINY)
-    assert main(["bench", "--config", "suite.toml", "--output", "a.json", "--plot", "a.png"]) == 0
+    (tmp_path / "mine.py").write_text("noisy = lambda *_: lambda *_: (print(end='.') or 1, 1e999)")
+    assert main(["bench", "--config", "suite.toml", "--output", "a.json", "--plot", "a.png"]) == 2
     text, saved = capsys.readouterr().out, json.loads((tmp_path / "a.json").read_text("utf-8"))
     assert "peer is missing" in text
-    assert ("gpu: missing" in text) == (saved["devices"]["gpu"] is None)
+    assert "noisy failed: ValueError: a value or its standard error is not finite" in text
+    assert ("gpu: missing" in text) == (jax.default_backend() == "cpu")
     assert saved["results"][0]["agree"]
     assert {"jax", "numpy", "python"} <= saved["versions"].keys()
     saved["results"][0]["timings"][0]["seconds"] *= 4
@@ -94,9 +114,10 @@ def test_saved_results_still_open(path, capsys):
 def test_pytorch_climbs_the_same_models(name):
     pytest.importorskip("torch")
     workload = Workload(name="", cls=name, rows=5, columns=16, hidden=(2, 3), radius=3, draws=1)
-    x, signs = make_data(workload), np.float32([[1, -1, -1, 1, 1]])
-    starts = adam.random_starts(workload, np.random.default_rng(0), 1)
-    ours = jax.jit(MODELS[name])([w[0] for w in starts], x) @ signs.T
+    x, signs = make_data(workload), np.float32([[1, -1, -1, 1, 1], [1, 1, -1, 1, -1]])
+    starts = adam.random_starts(workload, np.random.default_rng(0), 2)
+    with jax.default_matmul_precision("highest"):
+        ours = np.vecdot(jax.jit(jax.vmap(MODELS[name], (0, None)))(starts, x), signs)
     np.testing.assert_allclose(
         adam.torch_climb(workload, x, "cpu", 1)(starts, signs, 0.1), ours, 1e-4
     )
