@@ -5,7 +5,7 @@ the CPU build, at JAX's own version, and run from the repository's root:
 
     v=$(python -c "import jax; print(jax.__version__)")
     pip install --no-deps --target build/cuda jax-cuda13-pjrt==$v jax-cuda13-plugin==$v
-    JAX_PLATFORMS=cpu PYTHONPATH=build/cuda python scripts/compile_for_h100.py
+    JAX_PLATFORMS=cpu PYTHONPATH=.:build/cuda python scripts/compile_for_h100.py
 """
 
 import re
@@ -81,10 +81,8 @@ def cases() -> dict[str, tuple[Any, tuple[int, int], dict[str, Any]]]:
 
 def main() -> int:
     """Print one line for each kernel, or for those named, and return the number that fail."""
-    (device,) = topologies.get_topology_desc(
-        platform="cuda", target_config=H100, topology="1x1x1"
-    ).devices
-    sharding, failures = jax.sharding.SingleDeviceSharding(device), 0
+    card = topologies.get_topology_desc(platform="cuda", target_config=H100, topology="1x1x1")
+    sharding, failures = jax.NamedSharding(jax.sharding.Mesh(card.devices, "card"), jax.P()), 0
     for name, (cls, shape, options) in cases().items():
         x, y = (jax.ShapeDtypeStruct(s, jnp.float32, sharding=sharding) for s in (shape, shape[:1]))
         if sys.argv[1:] and name not in sys.argv:
