@@ -53,11 +53,10 @@ class Recording:
         floats = [dtype for dtype in dtypes if jnp.issubdtype(dtype, jnp.floating)]
         return max([0.0, *(float(jnp.finfo(dtype).eps) for dtype in floats)])
 
-    def differs(self, found: Array, expected: Array) -> jax.Array:
-        """Where two ways to evaluate the function differ by more than its rounding can explain."""
-        share = max(1e-3, 16 * self.epsilon)
-        peak = jnp.nan_to_num(jnp.abs(expected), posinf=0).max()
-        return ~jnp.isclose(found, expected, 0, share * peak, equal_nan=True)
+    @property
+    def slack(self) -> float:
+        """The share of its largest value by which two ways to evaluate it may differ."""
+        return max(1e-3, 16 * self.epsilon)
 
 
 def record(
@@ -98,7 +97,12 @@ def _digest(program: Jaxpr) -> bytes:
             keyed = jax.dtypes.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key)
             array = np.asarray(jax.random.key_data(value) if keyed else value)  # type: ignore[arg-type]
             digest.update(f"{array.shape} {array.dtype}".encode() + array.tobytes())
-        else:  # an opaque function, such as a callback, shows its address
+        elif callable(value) and not isinstance(value, type):
+            # Objects that differ can print alike. The jaxpr keeps this one, and so its address.
+            called = getattr(value, "callback_func", value)
+            parts = getattr(called, "__self__", None), getattr(called, "__func__", called)
+            digest.update(f"{list(map(id, parts))};".encode())
+        else:
             digest.update(f"{value!r};".encode())
         return next(names)
 

@@ -1,8 +1,4 @@
-"""Refuses a loss that is no fixed function of one example.
-
-jaxrc gives a loss one score at a time, which would silently turn `s - s.mean()` into 0. So the loss
-is also tried on a batch, and the two must agree.
-"""
+"""Refuses a loss that is no fixed function of one example."""
 
 import re
 from collections.abc import Callable
@@ -12,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Jaxpr
 
+from jaxrc._core.apart import mixed, some_rows, stand_in
 from jaxrc._core.errors import InputError
 from jaxrc._core.tracing import is_traced
 from jaxrc._core.types import Array, ArrayLike
@@ -21,8 +18,13 @@ from jaxrc._lipschitz.program import tracing_a_loss
 _BATCHES = (61, 67)
 
 
-def check_pointwise(fn: Callable[..., ArrayLike], labelled: bool) -> None:
-    """Refuse fn(score), or fn(score, label), unless its value depends on these alone."""
+def check_pointwise(
+    fn: Callable[..., ArrayLike], labelled: bool, labels: Array | None = None
+) -> None:
+    """Refuse fn(score), or fn(score, label), unless its value depends on these alone.
+
+    It is tried on scores of several sizes, with some of `labels`, or else with 0 and 1.
+    """
 
     def trace(shape: tuple[int, ...], dtypes: tuple[type, ...]) -> Jaxpr:
         # A fresh function, since JAX would remember the trace of one that it has seen.
@@ -53,7 +55,7 @@ def check_pointwise(fn: Callable[..., ArrayLike], labelled: bool) -> None:
                 batch = trace((size,), dtypes)
             except Exception:  # it is written for one score only, so compare it with itself
                 batch = trace((), dtypes)
-            if _same_program(single, batch, size) or _agree(single, batch, size, dtypes):
+            if _same_program(single, batch, size) or _agree(single, batch, size, labels):
                 return
     raise InputError(
         "the loss of one example depends on other examples, on its position or on random state, "
@@ -69,41 +71,25 @@ def _same_program(single: Jaxpr, batch: Jaxpr, size: int) -> bool:
     return one == many and not single.consts
 
 
-def _agree(single: Jaxpr, batch: Jaxpr, size: int, dtypes: tuple[type, ...]) -> bool:
-    random = np.random.default_rng(0)
-    examples = [2 * random.standard_normal(size), np.arange(size) % 2][: len(dtypes)]
-    examples = [column.astype(dtype) for column, dtype in zip(examples, dtypes, strict=True)]
-    alone, together = _values(single, examples), _values(batch, examples)
-    slack = 1e-6 * np.abs(alone[np.isfinite(alone)]).sum()
-
-    def close(a: np.ndarray, b: np.ndarray, atol: float = slack) -> bool:
-        return np.allclose(a, b, rtol=1e-5, atol=atol, equal_nan=True)
-
-    if len(together) == size:
-        return close(alone, together, slack / size)
-    if len(together) > 1:
-        return True
-    # It ends in a reduction. That ignores the order, and changes only if some example's loss does.
-    moved = [examples[0] / 2 + 0.25, *examples[1:]]
-    return close(together, _values(batch, [column[::-1] for column in examples])) and (
-        close(together, _values(batch, moved)) or not close(alone, _values(single, moved), 0.0)
-    )
+def _agree(single: Jaxpr, batch: Jaxpr, size: int, labels: Array | None) -> bool:
+    noise = np.random.default_rng(0).standard_normal(size)
+    given = np.resize([0, 1] if labels is None else some_rows(labels, size - 2), size)
+    rest = [given.astype(like.dtype) for like in single.in_avals[1:]]
+    for scores in (2 * noise, np.abs(noise) / 4, 1000 * noise):
+        alone, together = (_values(each, scores, *rest) for each in (single, batch))
+        # Any other number of values shows a function that is written for one score only.
+        if len(together) in (1, size) and mixed(alone, together, 1e-5).any():
+            return False
+    return True
 
 
-def _values(program: Jaxpr, examples: list[np.ndarray]) -> np.ndarray:
+def _values(program: Jaxpr, *examples: np.ndarray) -> np.ndarray:
     """Computed one primitive at a time, so that a new loss compiles nothing new."""
+    seed = np.ones((), np.uint32)
+    known = [stand_in(each, seed) if is_traced(each) else each for each in program.consts]
 
     def run(*given: Array) -> Array:
-        return jax.core.eval_jaxpr(program, list(map(_known, program.consts)), *given)[0]
+        return jax.core.eval_jaxpr(program, known, *given)[0]
 
     on_all = run if program.in_avals[0].shape else jax.vmap(run)
     return np.asarray(on_all(*map(jnp.asarray, examples)), float).ravel()
-
-
-def _known(value: Array) -> Array:
-    """Any ordinary value can stand in for a traced one."""
-    if not is_traced(value):
-        return value
-    if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
-        return jnp.broadcast_to(jax.random.key(0, impl=jax.random.key_impl(value)), value.shape)
-    return jnp.full(value.shape, 1 if value.dtype.kind in "biu" else 0.7, value.dtype)

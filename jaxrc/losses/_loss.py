@@ -127,6 +127,13 @@ class Loss:
             valid = valid & valid_labels(use, labels, classes)
         return valid
 
+    def check_rows(self, labels: ArrayLike | None) -> None:
+        """Refuse a loss that these very labels show to mix its examples."""
+        if labels is not None and not is_traced(labels):
+            for step in self.steps:
+                if step.label != "unused" and step.is_users:
+                    check_pointwise(step.fn, True, np.ravel(labels))
+
     def __call__(self, score: ArrayLike, label: ArrayLike | None = None) -> jax.Array:
         """The loss of each example. Scores, less a last axis of classes, broadcast with labels."""
         score = jnp.asarray(score)
@@ -182,6 +189,7 @@ class Loss:
             classes = _class_count(classes)
         valid = self.check_labels(labels, classes)
         lo, hi, labels = checked_ranges(lo, hi, labels if _uses_labels(self.steps) else None)
+        self.check_rows(labels)
         traced = is_traced(lo, hi, labels, self)
         found = None
         for run in _runs(self.steps, traced):

@@ -40,6 +40,12 @@ class Step:
             return self.fn(score, *self.parameters)
         return self.fn(score, label, *self.parameters)
 
+    @property
+    def is_users(self) -> bool:
+        """Whether its function is not from the catalogue."""
+        module = getattr(self.fn, "__module__", None) or ""
+        return not (self.parameters or module.startswith("jaxrc."))
+
     def __getstate__(self) -> dict[str, object]:
         """JAX's own functions go by name: some cannot be pickled, and a copy would recompile."""
         module, name = (getattr(self.fn, part, None) or "" for part in ("__module__", "__name__"))

@@ -41,12 +41,28 @@ def test_it_is_refused(cls):
 
 
 @pytest.mark.parametrize("apply", MODELS.values(), ids=MODELS)
-def test_a_training_step_is_refused_while_it_is_traced(apply):
+def test_a_monitor_is_refused_while_it_is_traced(apply):
     def step(w, x, gain):
-        return jaxrc.training.tangent_penalty(lambda w, x: gain * apply(w, x), w, x, key=0)
+        return jaxrc.training.tangent_monitor(lambda w, x: gain * apply(w, x), w, x, key=0).value
 
     with pytest.raises(jaxrc.InputError, match="position or on random"):
         jax.eval_shape(jax.grad(step), jnp.zeros(3), X, 2.0)
+
+
+@pytest.mark.parametrize("kind", ["search", "bound", "tangent"])
+def test_statistics_that_only_the_real_rows_show(kind):
+    def apply(w, x):
+        return (x - jnp.minimum(x.min(), 0)) @ w
+
+    cls, x = Parametric(apply, lambda key: jnp.zeros(3), Ball()), np.abs(normal(300, 3))
+    cls = {"search": cls, "bound": cls.upper(), "tangent": jaxrc.Tangent(apply, jnp.ones(3))}[kind]
+    x[101, 1] = -5
+    with pytest.raises(jaxrc.InputError, match="position or on random"):
+        estimate(cls, x, key=0)
+    if kind != "search":
+        value = jax.jit(lambda x: estimate(cls, x, key=0, draws=32).value)
+        assert np.isnan(value(x))
+        assert value(np.abs(x)) > 0
 
 
 def test_under_jit_it_gives_nan():

@@ -89,3 +89,24 @@ def test_a_gradient_reaches_what_a_function_closes_over():
         return estimate(Kernel(lambda a, b: gain**2 * a @ b), X, key=0).value
 
     assert jax.grad(value)(3.0) == pytest.approx(estimate(Linear(), X, key=0).value, rel=1e-4)
+
+
+def test_callbacks_to_objects_that_print_alike_are_told_apart(compiles):
+    class Gain:
+        def __repr__(self):
+            return "Gain()"
+
+        def apply(self, s):
+            return s * self.factor
+
+    def value(gain):
+        def loss(s):
+            return jax.pure_callback(gain.apply, jax.typeof(s), s, vmap_method="sequential")
+
+        return jaxrc.estimate(jaxrc.compose(loss, jaxrc.Finite()), np.eye(2, dtype="f4"), key=0)
+
+    small, large = Gain(), Gain()
+    small.factor, large.factor = 1, 8
+    assert [value(each).value for each in (small, large)] == [0.25, 2]
+    compiles.clear()
+    assert (value(small).value, compiles) == (0.25, [])

@@ -25,6 +25,9 @@ COUPLED = {
     "JAX noise": lambda s: s + jax.random.normal(KEY, s.shape),
     "dropout": lambda s: s * jax.random.bernoulli(KEY, 0.9, s.shape),
     "variance": lambda s: jnp.var(s),
+    "a variance added": lambda s, y: jnp.mean(jnp.abs(s - y)) + 0.01 * jnp.var(s),
+    "a variance added, on probabilities": lambda s: jnp.mean(jnp.log(s)) + jnp.std(s),
+    "scaled down if any is large": lambda s: s / jnp.maximum(s.max(), 100),
     "centred, then reduced": lambda s, y: jnp.mean((s - s.mean() - y) ** 2),
     "noise, then reduced": lambda s: jnp.mean((s + jax.random.normal(KEY, s.shape)) ** 2),
     "class weights, centred": lambda s, y: jnp.array([1.0, 2.0])[y] * (s - s.max()),
@@ -54,6 +57,14 @@ def test_a_loss_that_sees_more_than_its_example_is_refused(fn):
 def test_also_if_it_closes_over_a_traced_value(fn, value):
     with pytest.raises(InputError, match="other examples"):
         jax.jit(lambda value: jaxrc.Loss(lambda s: fn(value, s))(1.0))(value)
+
+
+@pytest.mark.parametrize("make", [jaxrc.compose, jaxrc.contract])
+def test_the_real_labels_are_tried_too(make):
+    cls = make(lambda s, y: jnp.abs(s - y / jnp.maximum(y.max(), 1)), jaxrc.Finite())
+    labels = np.where(np.arange(500) == 77, 3.0, 0.5)
+    with pytest.raises(InputError, match="other examples"):
+        jaxrc.estimate(cls, np.ones((500, 2)), labels, key=0)
 
 
 SINGLE = {

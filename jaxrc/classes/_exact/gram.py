@@ -6,13 +6,15 @@ Each builder returns G / unit², whose entries are at most about 1, and the unit
 import abc
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from jaxrc._core.apart import mixed, some_rows
 from jaxrc._core.compiling import compiled
 from jaxrc._core.errors import InputError
-from jaxrc._core.numerics import ceil_div, matmul
+from jaxrc._core.numerics import matmul
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.recording import Recording, record
 from jaxrc._core.tracing import arrays_for, divisor, held, known, require
@@ -97,8 +99,8 @@ def from_function(
 ) -> tuple[GramMatrix, Scalar]:
     """The matrix of a user's kernel, which sees the data as it was given, two rows at a time."""
     x, valid = as_working(data, height)
-    some = x[:: ceil_div(len(x), _CHECKED_ROWS)]
-    pair, whole = _recorded(function, some)
+    some = some_rows(x, _CHECKED_ROWS)
+    pair, whole = recorded_kernel(function, some)
     diagonal, gram, alike = _survey(pair, whole, x, some)
     valid = (
         valid
@@ -113,7 +115,7 @@ def from_function(
     return _Function(x, 1 / peak, diagonal / peak, pair), unit
 
 
-def _recorded(function: Callable[..., jax.Array], x: jax.Array) -> tuple[Recording, Recording]:
+def recorded_kernel(function: Callable[..., jax.Array], x: Array) -> tuple[Recording, Recording]:
     """The kernel of two rows, and its matrix for two tables like `x`."""
 
     def of_tables(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -140,14 +142,12 @@ def _recorded(function: Callable[..., jax.Array], x: jax.Array) -> tuple[Recordi
     )
 
 
-def _all_pairs(pair: Callable[..., jax.Array], a: jax.Array, b: jax.Array) -> jax.Array:
+def _all_pairs(pair: Callable[..., jax.Array], a: Array, b: Array) -> jax.Array:
     return jax.vmap(jax.vmap(pair, (None, 0)), (0, None))(a, b)
 
 
 @compiled
-def _survey(
-    pair: Recording, whole: Recording, x: jax.Array, some: jax.Array
-) -> tuple[jax.Array, ...]:
+def _survey(pair: Recording, whole: Recording, x: jax.Array, some: Array) -> tuple[Any, ...]:
     """The diagonal, the matrix of `some` rows, and whether the function agrees on them at once."""
     gram = _all_pairs(pair, some, some)
-    return jax.vmap(pair)(x, x), gram, ~pair.differs(gram, whole(some, some)).any()
+    return jax.vmap(pair)(x, x), gram, ~mixed(gram, whole(some, some), pair.slack).any()

@@ -8,9 +8,8 @@ from typing import Annotated
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jaxrc._ascent import Point, as_products
+from jaxrc._ascent import as_products
 from jaxrc._core.compiling import KEPT
 from jaxrc._core.device import profile
 from jaxrc._core.errors import InputError
@@ -22,11 +21,6 @@ from jaxrc._data.sample import Sample
 from jaxrc._data.scaling import check_finite, working_dtype
 
 _TAME = 2.0**20  # magnitudes within this factor of 1 leave float32 room for a model's products
-MIXES_ROWS = (
-    "the model's scores for an example depend on the other examples, on its position or on random "
-    "state, as with batch normalisation or dropout in training mode. Switch it to evaluation: "
-    "model.eval() in Flax NNX, eqx.nn.inference_mode(model) in Equinox"
-)
 
 
 def recorded(function: Callable[..., jax.Array], *arguments: PyTree, **options: bool) -> Recording:
@@ -48,20 +42,6 @@ def checked_scores(scores: jax.Array, rows: int) -> Annotated[jax.Array, "rows o
     if not jnp.issubdtype(scores.dtype, jnp.floating):
         raise InputError(f"apply gave {scores.dtype} scores, which have no gradient")
     return scores.reshape(rows, -1)
-
-
-def rows_apart(
-    one: Recording, whole: Recording, draw: Callable[[jax.Array], Point], x: jax.Array
-) -> jax.Array:
-    """Whether the rows of `x` score together as they do alone, at parameters `draw(key)`."""
-
-    def differs(key: jax.Array) -> jax.Array:
-        point = draw(key)
-        alone, together = jax.vmap(faster(one), (None, 0))(point, x), whole(point, x)
-        return whole.differs(alone, together) if alone.shape == together.shape else jnp.array(True)
-
-    # Rounding can tip a score over a step at one point, but hardly the same score at two.
-    return (lax.map(differs, jax.random.split(jax.random.key(2), 4)).sum(0) < 2).all()
 
 
 def faster(recording: Recording) -> Recording:

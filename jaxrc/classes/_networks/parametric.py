@@ -12,11 +12,11 @@ from jax import lax
 from jax.extend.core import Jaxpr
 
 from jaxrc._ascent import Ascent, Effort, Model, Point, reflect
+from jaxrc._core.apart import some_rows
 from jaxrc._core.compiling import compiled
 from jaxrc._core.errors import InputError
 from jaxrc._core.jaxprs import equations
 from jaxrc._core.keys import probes
-from jaxrc._core.numerics import ceil_div
 from jaxrc._core.pytree import pytree, settle, static
 from jaxrc._core.recording import Recording
 from jaxrc._core.tracing import held, placed, require
@@ -25,17 +25,10 @@ from jaxrc._data.padding import padded
 from jaxrc._data.resident import load
 from jaxrc._data.sample import Sample
 from jaxrc.classes._exact.linear import LinearSolver
-from jaxrc.classes._networks.applying import (
-    MIXES_ROWS,
-    checked_scores,
-    faster,
-    model_inputs,
-    recorded,
-    rows_apart,
-)
+from jaxrc.classes._networks.applying import checked_scores, faster, model_inputs, recorded
 from jaxrc.classes._networks.bound import Network
+from jaxrc.classes._networks.mixing import MIXES_ROWS, check_rows, rows_apart
 from jaxrc.classes._networks.proof.peeling import Described
-from jaxrc.classes._networks.stand_ins import check_rows
 from jaxrc.classes._search.models import rescaled
 from jaxrc.classes._search.solver import (
     ascent_problem,
@@ -135,10 +128,9 @@ class Parametric(Network):
             x, sets, given, centres, scales, one, placed(1, dtype), np.zeros(len(sets), bool)
         )
         affordable = max(2, _CHECKED_NUMBERS * len(x) // measured(box).kept)
-        stride = ceil_div(len(x), min(_CHECKED_ROWS, affordable))
-        some = jax.ShapeDtypeStruct((ceil_div(len(x), stride), *x.shape[1:]), x.dtype)
+        some = some_rows(x, min(_CHECKED_ROWS, affordable))
         whole = faster(recorded(scores, given, some, slopes=False))
-        anchor, flips, alike = _inspect(*held((box, whole)), stride=stride)
+        anchor, flips, alike = _inspect(*held((box.on(some), whole)))
         valid = valid * require(alike, MIXES_ROWS)
         box, unit = normalised(dataclasses.replace(box, anchor=anchor, flips=flips))
         if sample.traced:  # a bad radius is NaN, even where the scores do not show it
@@ -147,7 +139,8 @@ class Parametric(Network):
 
     def describe(self, sample: Sample) -> Described:
         described, given, scores = self._opened(sample)
-        check_rows(scores, given, described.x)
+        valid = described.valid * check_rows(scores, given, described.x)
+        described = described._replace(valid=valid)
         if sample.grid is None:
             return described
         return described._replace(x=np.asarray(described.x)[: sample.rows])
@@ -222,12 +215,9 @@ def _attends(jaxpr: Jaxpr) -> bool:
 
 
 @compiled
-def _inspect(
-    box: _BlackBox, whole: Recording, *, stride: int
-) -> tuple[Point, jax.Array, jax.Array]:
+def _inspect(box: _BlackBox, whole: Recording) -> tuple[Point, jax.Array, jax.Array]:
     """The anchor, the flips, and whether some examples score together as they do alone."""
-    box = dataclasses.replace(box.on(box.x[::stride]), anchor=_anchor(box))
-
+    box = dataclasses.replace(box, anchor=_anchor(box))
     alike = rows_apart(box.one, whole, lambda key: box.parameters(box.random_point(key)), box.x)
     return box.anchor, _flips(box), alike
 

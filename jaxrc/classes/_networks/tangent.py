@@ -30,8 +30,8 @@ from jaxrc._data.sample import Sample
 from jaxrc._data.scaling import check_finite
 from jaxrc._signs import Given, choose_plan
 from jaxrc.classes._networks.applying import checked_scores, faster, model_inputs, recorded
+from jaxrc.classes._networks.mixing import check_rows
 from jaxrc.classes._networks.parametric import Parametric
-from jaxrc.classes._networks.stand_ins import check_rows
 from jaxrc.classes._networks.tangent_solver import (
     NOT_FINITE,
     Linearised,
@@ -105,7 +105,7 @@ class Tangent(FunctionClass):
     def bind(self, sample: Sample) -> Problem:
         cls, x, valid = self._working(sample)
         point, steps, unit = cls._steps()
-        cls._check_rows(x)
+        valid = valid * cls._check_rows(x)
         point, row = _beside(x, point), jnp.zeros_like(x, shape=x.shape[1:])
         one = recorded(lambda point, row: cls._scores(point, row[None])[0], point, row)
         network = Linearised(x, (), point, one)
@@ -131,7 +131,7 @@ class Tangent(FunctionClass):
     def model(self, sample: Sample) -> Modelled:
         cls, x, _ = self._working(sample)
         point, steps, unit = cls._steps()
-        cls._check_rows(x)
+        unit = unit * cls._check_rows(x)
 
         def linearised(step: Point, x: jax.Array) -> jax.Array:
             own = cls._in(step[0].dtype)
@@ -199,14 +199,14 @@ class Tangent(FunctionClass):
     def _scores(self, point: Point, x: jax.Array) -> Annotated[jax.Array, "rows outputs"]:
         return checked_scores(self._apply(point, x), len(x))
 
-    def _check_rows(self, x: jax.Array) -> None:
+    def _check_rows(self, x: jax.Array) -> Scalar:
         free = self._free()
 
         def scores(arrays: Point, x: jax.Array) -> jax.Array:
             params = self._with(arrays=self.arrays | dict(zip(free, arrays, strict=True))).params
             return checked_scores(self.apply(params, x), len(x))
 
-        check_rows(scores, tuple(free.values()), x)
+        return check_rows(scores, tuple(free.values()), x)
 
     def _names(self) -> list[str]:
         """For each set, the path of its array, or those of its first and last."""

@@ -28,6 +28,7 @@ def recorded(loss: Loss, scores: Array, labels: Array | None) -> Partial:
     """The loss of one score and one label, like the entries of these. Refuses unsuitable labels."""
     classes = scores.shape[-1] if loss.is_vector else None
     valid = jnp.where(loss.check_labels(labels, classes), 1.0, jnp.nan)
+    loss.check_rows(labels)
     parameters, tree = jax.tree.flatten(loss)
     score = jax.ShapeDtypeStruct(scores.shape[-1:] if classes else (), scores.dtype)
 
