@@ -18,8 +18,8 @@ from jaxrc._core.errors import InputError
 from jaxrc.bench.report import ANSWER, Request
 from jaxrc.bench.suite import HERE
 
-# JAX passes over "cuda" on a machine with no card, and raises if a card cannot be used.
-_PLATFORMS = {"cpu": "cpu", "gpu": "cuda,cpu"}
+# Where JAX looks for a card. Without one, its CUDA plugin is left alone, since it can crash.
+_CARDS = ("/dev/nvidia0", "/dev/nvidiactl", "/dev/dxg")
 # Set on some machines, these hold NumPy to an old, slow kernel, which would flatter jaxrc.
 _SLOW_BLAS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 _ERROR = re.compile(r"[\w.]*(Error|Exception)\b|F\d{4} ")  # from Python, or fatal in XLA's log
@@ -58,10 +58,11 @@ def ask(request: Request, limit: float, deadline: float) -> Iterator[Callable[[A
         ending = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         raise InputError(f"{'; '.join(causes) or 'the worker ended'} ({ending})")
 
+    on_card = request.backend == "gpu" and any(map(os.path.exists, _CARDS))
     env = {name: value for name, value in os.environ.items() if name not in _SLOW_BLAS}
     env |= {
         "PYTHONPATH": os.pathsep.join([*sys.path, str(HERE.parents[1]), os.getcwd()]),
-        "JAX_PLATFORMS": _PLATFORMS[request.backend],
+        "JAX_PLATFORMS": "cuda,cpu" if on_card else "cpu",
         "JAX_ENABLE_COMPILATION_CACHE": "false",
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # peers share the GPU
     }

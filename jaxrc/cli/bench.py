@@ -17,6 +17,10 @@ from jaxrc.cli.settings import Settings
 from jaxrc.cli.signals import signals
 
 _BASELINE = "tuned_numpy"
+_LEGEND = (
+    "A ratio is the peer's time to equal standard error over jaxrc's. Per draw leaves out the "
+    "gain in variance."
+)
 
 
 def run(settings: Settings) -> Outcome:
@@ -51,10 +55,7 @@ def _outcome(report: Report) -> Outcome:
         ]
     if sum(device is not None for device in report.devices.values()) > 1:
         lines += _compare({"": report}).lines
-    lines.append(
-        "A ratio is the peer's time to equal standard error over jaxrc's. Per draw leaves out the "
-        "gain in variance."
-    )
+    lines += [_LEGEND] * bool(report.results)
     gaps = {what: f"failed: {cause}" for what, cause in report.failures.items()}
     for row, waiting in report.unmeasured.items():
         peers = "" if OWN in waiting else " beside " + ", ".join(map(short_name, waiting))

@@ -1,5 +1,6 @@
 """Describes the machine, and fails unless JAX can compute on a GPU there."""
 
+import faulthandler
 import importlib.metadata
 import importlib.util
 import platform
@@ -12,6 +13,7 @@ from gpu_check.steps import CORES
 NEEDED = "optax matplotlib rich msgspec platformdirs polars python_calamine torch pytest xdist"
 
 if __name__ == "__main__":
+    faulthandler.enable(all_threads=False)  # a CUDA library that finds no driver can crash
     device = jax.devices()[0]
     if device.platform != "gpu" and "--rehearse" not in sys.argv:
         sys.exit("JAX sees no GPU. With --rehearse, the CPU stands in for one.")

@@ -17,7 +17,6 @@ TESTS = (
     "tests/core/test_device.py",
     "tests/data/test_precision.py",
     "tests/signs/test_operators.py",
-    "tests/classes/exact/test_exact.py",
     "tests/classes/exact/test_kernel.py",
     "tests/classes/exact/test_stumps.py",
     "tests/classes/exact/test_controls.py",

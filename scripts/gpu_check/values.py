@@ -11,7 +11,8 @@ import functools
 import multiprocessing
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from multiprocessing.pool import AsyncResult
 from typing import Any, NamedTuple
 
 import jax
@@ -135,6 +136,17 @@ def _use(platforms: str) -> None:
     jax.config.update("jax_platforms", platforms)
 
 
+def _as_they_come(jobs: dict[str, tuple[AsyncResult, ...]], end: float) -> Iterator[str]:
+    """The name of each case once both devices have answered, and at the end those that are left."""
+    waiting = list(jobs)
+    while waiting and time.time() < end:
+        time.sleep(0.1)
+        for name in [name for name in waiting if all(job.ready() for job in jobs[name])]:
+            waiting.remove(name)
+            yield name
+    yield from waiting
+
+
 def main(end: float, rehearse: bool) -> int:
     spawn, agreed = multiprocessing.get_context("spawn"), 0
     print(f"{'':34}{'CPU':>15}{'stand-in' if rehearse else 'GPU':>15}  difference  allowed")
@@ -144,16 +156,16 @@ def main(end: float, rehearse: bool) -> int:
             min(max(CORES * 2 // 3, 1), 10), _use, ["cpu" if rehearse else "cuda,cpu"]
         ) as card,
     ):
-        # Searches take longest to compile, so they are started first and read last.
+        # Searches take longest to compile, so they are started first.
         jobs = {
             name: (cpu.apply_async(compute, [name]), card.apply_async(compute, [name, rehearse]))
             for name in sorted(cases(), key=lambda name: -cases()[name].tolerance)
         }
-        for name in sorted(jobs, key=lambda name: cases()[name].tolerance):
+        for name in _as_they_come(jobs, end):
             found = []
             try:
                 for job in jobs[name]:
-                    found.append(job.get(max(end - time.time(), 0)))
+                    found.append(job.get(0))
                 agree, line = verdict(*found, cases()[name].tolerance)
             except Exception as error:
                 late = isinstance(error, multiprocessing.TimeoutError)
