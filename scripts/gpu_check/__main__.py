@@ -83,7 +83,6 @@ def environment(rehearse: bool) -> dict[str, str]:
     return {
         "JAX_PLATFORMS": "cpu" if rehearse else "cuda,cpu",
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # or the first process takes 75% of the card
-        "JAX_DISABLE_MOST_OPTIMIZATIONS": str(rehearse),  # a rehearsal times nothing of interest
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # an image's plugins may warn, which fails the tests
         "PYTHONUNBUFFERED": "1",
         "PYTHONUTF8": "1",

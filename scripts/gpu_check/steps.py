@@ -114,7 +114,8 @@ STEPS = {
     "tests": Step(95, tests),
     "profile": Step(55, profile),
 }
-REHEARSAL_SHARES = {"values": 200, "bench": 130}  # the values are no smaller, and cores are fewer
+# In a rehearsal the values are no smaller, and there are fewer cores to compile them.
+REHEARSAL_SHARES = {"values": 240, "bench": 115, "tests": 75, "profile": 30}
 
 
 def _module(name: str, rehearse: bool, *arguments: object) -> list[str]:

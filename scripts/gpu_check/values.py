@@ -28,6 +28,7 @@ from jaxrc.bench.models import MODELS
 # Differences are relative to the largest value. Float32 sums in another order stay well within
 # EXACT, and one product in TF32 does not. A search may end at another of its local maxima.
 EXACT, SEARCHED = 1e-5, 2e-2
+REWRITTEN = 5e-2  # a CPU searches a convolution as another program, which takes other steps
 
 _rng = np.random.default_rng(0)
 # Rounding to TF32 shrinks every one of these entries, so its error cannot average out.
@@ -48,8 +49,8 @@ def estimated(cls: Any, x: Any = X, **options: Any) -> Case:
     return Case(lambda: jaxrc.estimate(cls, x, Y, key=7, **{"draws": 2048} | options).value)
 
 
-def searched(cls: Any, rows: int = 96) -> Case:
-    return Case(lambda: jaxrc.estimate(cls, X[:rows], Y[:rows], key=7, draws=64).value, SEARCHED)
+def searched(cls: Any, rows: int = 96, tolerance: float = SEARCHED) -> Case:
+    return Case(lambda: jaxrc.estimate(cls, X[:rows], Y[:rows], key=7, draws=64).value, tolerance)
 
 
 def draw_by_draw(cls: Any) -> Case:
@@ -99,7 +100,9 @@ def cases() -> dict[str, Case]:
         "localize": estimated(jaxrc.localize(Linear(), 0.9)),
         "union": estimated(jaxrc.union(Linear(0.3), Finite())),
         "add": estimated(jaxrc.add(Linear(0.3), Finite())),
-        "Parametric, convolutions": searched(black_box(MODELS["convolution"], FILTERS), 16),
+        "Parametric, convolutions": searched(
+            black_box(MODELS["convolution"], FILTERS), 16, REWRITTEN
+        ),
         "MLP, upper bound": estimated(jaxrc.MLP((8, 8)).upper()),
         "Linear, L1, masked": estimated(Linear(norm=1), mask=Y > 0),
         "Linear, spectral": estimated(Linear(weights=sets.SpectralBall(), outputs=3), draws=256),
