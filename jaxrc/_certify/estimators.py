@@ -108,7 +108,7 @@ def read(estimator: Estimator, x: Data, rows: Table, y: ArrayLike, declared: boo
         )
     with _own_errors(estimator):
         for step in steps:
-            fitted.append(scalers.read(step, x, declared))
+            fitted.append(scalers.read(step, x, labels, declared))
             x = _changed(step, copy=True).transform(x)
         if name == _NETWORK:
             said = last.predict_proba(x)
@@ -230,6 +230,11 @@ def _support_vectors(estimator: Estimator, name: str, rows: Table) -> Classifier
     if kernel == "sigmoid" or (kernel == "poly" and estimator.coef0 < 0):
         which = "the sigmoid kernel" if kernel == "sigmoid" else "'poly' with a negative coef0"
         raise InputError(f"{which} is not positive semi-definite, so it has no margin: {_HOLD_OUT}")
+    if len(estimator.n_support_) != len(estimator.classes_):
+        raise InputError(
+            f"this {name} was fitted with no weight on a class, so it predicts under the "
+            "wrong names: fit it again without that class's rows"
+        )
     coefficients, centres = _pair_coefficients(estimator), estimator.support_vectors_
     if kernel == "linear":
         return LinearModel(centres.T @ coefficients, intercept)

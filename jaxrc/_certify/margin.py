@@ -8,6 +8,7 @@ import numpy as np
 from jaxrc._certify import costs, estimators
 from jaxrc._certify.certificate import ASSUMPTIONS, guessing_error
 from jaxrc._certify.costs import Costs
+from jaxrc._certify.given import assumed_given
 from jaxrc._certify.inequalities import INEQUALITIES, Inequality
 from jaxrc._certify.margin_result import PAC_BAYES_SHARE, MarginCertificate
 from jaxrc._certify.pac_bayes import PacBayesBound, pac_bayes
@@ -18,7 +19,8 @@ from jaxrc._core.checks import nonnegative, one_of, probability
 from jaxrc._core.errors import InputError
 from jaxrc._core.types import ArrayLike
 from jaxrc._data.sample import Data, as_labels
-from jaxrc.fitted import Classifier, Features, KernelModel
+from jaxrc._engine.bind import make_sample
+from jaxrc.fitted import Classifier, Features, KernelModel, dense
 
 _FIXED = "the features and the kind of model were fixed before the sample was seen"
 _OWN_KERNEL = "the kernel is positive semi-definite, and nothing in it was fitted on the sample"
@@ -67,7 +69,8 @@ def certify_margin(
         margin: For the Rademacher bound; it is rounded down to a grid. By default it is the best.
         inequality: For the Rademacher bound, as in `certify`.
         chosen_without_sample: Declares that a Pipeline's scalers were fitted on other rows. They
-            then cost nothing, and an SVC or a network may follow them.
+            then cost nothing, and an SVC or a network may follow them. As for `certify`, it also
+            vouches for the numbers that a kernel of your own holds.
 
     Example:
         >>> from sklearn.linear_model import LogisticRegression
@@ -94,10 +97,12 @@ def certify_margin(
     kernel = subject.forms[0].kernel
     precomputed = kernel is not None and kernel.kernel == "precomputed"
     unseen = [_OWN_KERNEL] * (precomputed or (kernel is not None and callable(kernel.kernel)))
+    if kernel is not None and callable(kernel.kernel):
+        sample = make_sample(kernel, dense(rows[:1]), None)[0]
+        unseen += assumed_given(kernel, sample, chosen_without_sample)
+    check_not_rescaled(rows, peaks=not precomputed)
     ramp = Ramp(delta, margin, inequality, (ASSUMPTIONS[0], _FIXED, *unseen, *subject.assumptions))
     with np.errstate(invalid="ignore", over="ignore"):
-        if not precomputed:
-            check_not_rescaled(rows)
         best = min((_bounds(subject, form, ramp) for form in subject.forms), key=lambda b: b.least)
     return MarginCertificate(
         best.error,

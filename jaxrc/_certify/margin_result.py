@@ -1,17 +1,12 @@
 """What a certificate for a fitted classifier says."""
 
 import dataclasses
-import math
 
-import numpy as np
-
-from jaxrc._certify import inequalities
 from jaxrc._certify.certificate import Certificate, assumed, percent
 from jaxrc._certify.pac_bayes import PacBayesBound
 from jaxrc._core.results import rounded_up
 
 PAC_BAYES_SHARE = 0.9  # of δ, where both methods apply, since it nearly always gives the figure
-_HELD_OUT = 0.3  # the share of the rows that the forecast sets aside
 _TITLES = {"pac_bayes": "PAC-Bayes", "rademacher": "Rademacher"}
 
 
@@ -75,20 +70,6 @@ class MarginCertificate:
         """Whether the bound is no better than always guessing the commonest class."""
         return self.risk_bound >= self.baseline
 
-    @property
-    def holdout_forecast(self) -> float:
-        """What holding out 30% of the rows would certify, if the error on them were `error`.
-
-        It is no bound, and is too hopeful for a model that overfits.
-        """
-        return float(
-            inequalities.binomial(np.array(self.error), self._held, self.certificate.delta)
-        )
-
-    @property
-    def _held(self) -> int:
-        return math.ceil(_HELD_OUT * self.certificate.rows)
-
     def __repr__(self) -> str:
         delta, rows = self.certificate.delta, self.certificate.rows
         guess = f"always guessing the commonest class errs on {self.baseline:.4g}"
@@ -108,9 +89,7 @@ class MarginCertificate:
             f"The {percent(delta)} chance of being wrong{split * bool(self.pac_bayes)} covers",
             f"  every choice of {', '.join(['the weights', *paid])} and the margin.",
             *self.notes,
-            f"A hold-out is usually far tighter. If a refit erred as rarely on {self._held:,} rows "
-            "that it had not seen,",
-            f"  they would certify {rounded_up(self.holdout_forecast)}. The call for that is",
+            "A hold-out is usually far tighter. On rows that the model has not seen, call",
             '  jaxrc.certify_models(predicted != y, key=0, loss_range=(0, 1), loss_type="binary")',
             *assumed(self.certificate.assumptions),
             "It says nothing about calibration, approximation error or optimisation error.",

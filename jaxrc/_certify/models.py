@@ -109,6 +109,7 @@ def certify_models(
     inequality: Inequality = "mcdiarmid",
     draws: int | None = None,
     labels: ArrayLike | None = None,
+    chosen_without_sample: bool = False,
 ) -> ModelBounds:
     """Bound the risks of some models, all at once, from their losses on held-out examples.
 
@@ -122,6 +123,8 @@ def certify_models(
             and 20% for the second.
         labels: The examples' classes, if the losses are a classifier's errors. A bound is then
             also called vacuous if always guessing the commonest class would do as well.
+        chosen_without_sample: Declares that losses which reach 1 in just one row of each column
+            were clipped, and not divided by their largest.
         key, loss_range, delta, inequality, draws: As for `certify`.
 
     Example:
@@ -136,6 +139,7 @@ def certify_models(
     if isinstance(x, Source) and not isinstance(x, Stream):
         raise InputError("losses must be a dense table or a stream")
     options: dict[str, Any] = {"delta": delta, "inequality": inequality, "draws": draws}
+    options["chosen_without_sample"] = chosen_without_sample
     rademacher = certify(Finite(), x, key=key, loss_range=loss_range, **options)
     (rows, models), (lo, hi), delta = x.shape, rademacher.loss_range, rademacher.delta
     means, variances, binary, clipped = _moments(x, lo, hi)

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from jaxrc._certify import costs
-from jaxrc._certify.subject import Estimator, Form
+from jaxrc._certify.subject import Estimator, Form, checked_rows
 from jaxrc._core.errors import InputError
 from jaxrc._data.sample import Data
 from jaxrc._data.stream import Stream
@@ -22,25 +22,42 @@ class Scaling(NamedTuple):
     scale: np.ndarray
 
 
-def read(scaler: Estimator, x: Data, declared: bool) -> Scaling:
+def read(scaler: Estimator, x: Data, labels: np.ndarray, declared: bool) -> Scaling:
     """What a scaler does to `x`. Refuses one that is `declared` free of `x` and plainly is not."""
     name = type(scaler).__name__
     if not hasattr(scaler, "n_features_in_"):
         raise InputError(f"the Pipeline's {name} is not fitted")
-    found, rows = _scaling(scaler), np.shape(x)[0]
+    found = _scaling(scaler)
     if not declared and getattr(scaler, "clip", False):
         raise InputError(
             f"a {name} that clips is not linear, so it cannot be paid for: switch clip off, or fit "
             "it on other rows and pass chosen_without_sample=True"
         )
-    if declared and np.all(getattr(scaler, "n_samples_seen_", rows) == rows):
-        again = _scaling(type(scaler)(**scaler.get_params()).fit(x))
-        if np.allclose(np.subtract(again, found) / found.scale, 0, atol=1e-5):
-            raise InputError(
-                f"the Pipeline's {name} was fitted on these very rows, against what was declared: "
-                "fit it on other rows, and keep it so with sklearn's FrozenEstimator"
-            )
+    if declared and _fitted_on(scaler, found, x, labels):
+        raise InputError(
+            f"the Pipeline's {name} was fitted on these very rows, against what was declared: "
+            "fit it on other rows, and keep it so with sklearn's FrozenEstimator"
+        )
     return found
+
+
+def _fitted_on(scaler: Estimator, found: Scaling, x: Data, labels: np.ndarray) -> bool:
+    """Whether it has the statistics of `x`, or of `x` with a weight on each class."""
+    again = _scaling(type(scaler)(**scaler.get_params()).fit(x))
+    if np.allclose(np.subtract(again, found) / found.scale, 0, atol=1e-5):
+        return True
+    if getattr(scaler, "var_", None) is None:
+        return False
+    rows, varies = checked_rows(x), scaler.var_ > 0
+    means, squares = (
+        np.array([part[labels == each].mean(0, np.float64) for each in np.unique(labels)])
+        for part in (rows, rows * 1.0 * rows)
+    )
+    # About the scaler's own mean and spread, some mixture of the classes would have 0 and 1.
+    first = (means - scaler.mean_) / found.scale
+    second = (squares - 2 * scaler.mean_ * means + scaler.mean_**2) / found.scale**2 - 1
+    gaps = np.hstack([first[:, varies], second[:, varies]])
+    return gaps.shape[1] > len(gaps) and np.linalg.svdvals(gaps)[-1] < 1e-5
 
 
 def _scaling(scaler: Estimator) -> Scaling:

@@ -7,19 +7,21 @@ import numpy as np
 
 from jaxrc._certify import inequalities
 from jaxrc._certify.certificate import ASSUMPTIONS, Certificate
-from jaxrc._certify.given import given_parameters
+from jaxrc._certify.given import assumed_given, parts
 from jaxrc._certify.inequalities import INEQUALITIES, Inequality
+from jaxrc._certify.rescaled import check_not_rescaled
 from jaxrc._core.checks import interval, one_of, probability
 from jaxrc._core.errors import InputError, NoProofError
 from jaxrc._core.keys import Key
 from jaxrc._core.results import FROM_ABOVE
 from jaxrc._core.types import ArrayLike
 from jaxrc._data.matrix import Source
-from jaxrc._data.sample import Data
+from jaxrc._data.sample import Data, Sample
 from jaxrc._data.stream import Stream
 from jaxrc._engine.bind import Binding, bind
 from jaxrc._engine.job import Job
 from jaxrc._signs import Scheme
+from jaxrc.classes._exact.kernel import Kernel
 from jaxrc.classes.base import FunctionClass, ScoreRange, check_class, check_fixed, check_one_loss
 
 _SIGN_SHARE = 0.1  # of delta, for the Monte Carlo error
@@ -67,9 +69,9 @@ def certify(
         draws: The size of the estimate. By default it follows from the shape, and a sample too
             large for 1,024 quick draws gets a closed form instead.
         signs: Only independent blocks reduce the allowance, so "auto" enumerates or means "iid".
-        chosen_without_sample: Declares that the parameters which the class is built around, such
-            as the centre of `sets.Around`, leaves that are `sets.Frozen`, or a `sets.Box` that
-            leaves out 0 or differs from weight to weight, owe nothing to this sample.
+        chosen_without_sample: Declares that the numbers which the class holds owe nothing to this
+            sample. It is needed for any beyond its radii and a formula's few constants: a centre, a
+            frozen parameter, or weights that a model, a loss, a kernel or a set reads.
 
     Example:
         >>> errors = np.random.default_rng(0).random((2000, 20)) < 0.1
@@ -84,13 +86,10 @@ def certify(
     one_of("inequality", inequality, INEQUALITIES)
     check_class(loss_class)
     check_fixed(loss_class.depends_on_sample)
-    if (given := given_parameters(loss_class)) and chosen_without_sample is not True:
-        raise InputError(
-            f"a certificate is false if {given} was fitted on this sample, which jaxrc cannot see. "
-            "If it is an initial point or was fitted elsewhere, pass chosen_without_sample=True "
-            "(on the command line, --chosen-without-sample)"
-        )
     binding = _bind_losses(loss_class, x, y, key)
+    with binding.precision():
+        given = assumed_given(loss_class, binding.sample, chosen_without_sample)
+    _check_scales(loss_class, binding.sample, chosen_without_sample)
     values = binding.score_range()
     room = _overshoot(values, lo, hi)
     found, sign_delta = _complexity(binding, draws, signs, delta * _SIGN_SHARE)
@@ -114,7 +113,7 @@ def certify(
         rows=rows,
         route="; ".join([found.route, *binding.problem.notes]),
         blocks=found.blocks,
-        assumptions=(*ASSUMPTIONS, *[f"{given} was chosen without this sample"] * bool(given)),
+        assumptions=(*ASSUMPTIONS, *given),
     )
 
 
@@ -153,6 +152,14 @@ def _bind_losses(cls: FunctionClass, x: Data, y: ArrayLike | None, key: Key) -> 
     return binding
 
 
+def _check_scales(cls: FunctionClass, sample: Sample, declared: bool) -> None:
+    """A Gram matrix reaches 1 once in each column. So may clipped losses, if the caller says so."""
+    gram = any(isinstance(part, Kernel) and part.kernel == "precomputed" for part in parts(cls))
+    check_not_rescaled(sample.x, peaks=not (gram or (cls.tabulated and declared is True)))
+    if sample.y is not None:
+        check_not_rescaled(sample.y, "y")
+
+
 def _overshoot(values: ScoreRange, lo: float, hi: float) -> float:
     """What to widen the declared range by: a fixed share, if the values may pass it by that."""
     slack = (EXACT_SLACK if values.evidence == "exact" else _OUTER_SLACK) * (hi - lo)
@@ -180,12 +187,15 @@ def _complexity(
     job = Job.of(binding, draws if signs == "auto" else size, signs, control=False)
     if job.plan.exact:
         found = job.run()
-        route = f"all {found.draws:,} sign vectors"
+        route = f"all {found.draws:,} sign vectors" if found.enumerated else found.origin
         return Complexity(_past_rounding(binding, float(found.value)), 0.0, route), 0.0
     cap = closed_form(binding)
     if draws is None and affordable < _LEAST_DRAWS and cap.value < math.inf:
         return cap, delta
     found = job.run()
+    if found.signs == "none":
+        known = Complexity(_past_rounding(binding, float(found.value)), 0.0, found.origin)
+        return min(cap, known), delta
     mean = _past_rounding(binding, float(found.value))
     factor = inequalities.monte_carlo_factor(found.blocks, delta)
     limit = mean * factor if factor < math.inf else math.inf

@@ -30,8 +30,8 @@ def some_rows(x: Array, most: int) -> Array:
 def mixed(alone: Array, together: Array, share: float) -> Array:
     """Where a function's values on a batch differ from those on each row by more than rounding.
 
-    That is `share` of the largest. One number for them all has to be a plain reduction, such as their
-    mean, with no further term.
+    That is `share` of the largest. One number for them all has to be a plain reduction, such as
+    their mean, with no further term.
     """
     xp = arrays_for(alone, together)
     alone, together = xp.asarray(alone), xp.asarray(together)

@@ -39,13 +39,13 @@ def run(settings: Settings) -> Outcome:
     data = inputs.read_evidence(settings, own.range[1] if is_table else None)
     options = msgspec.structs.asdict(settings[Confidence])
     options |= {"key": settings[Common].seed, "loss_range": own.range, "inequality": own.inequality}
+    options["chosen_without_sample"] = own.chosen_without_sample
     if is_table:
         return _models(jaxrc.certify_models(data.x, loss_type=own.loss_type, **options), data)
     if not (columns or chosen.model or chosen.loss):
         raise InputError("a certificate needs a bounded loss: give one such as --loss ramp")
     cls = inputs.make_class(settings, data, jaxrc.compose)
-    options |= {"two_sided": own.two_sided, "chosen_without_sample": own.chosen_without_sample}
-    found = jaxrc.certify(cls, data.x, data.y, **options)
+    found = jaxrc.certify(cls, data.x, data.y, two_sided=own.two_sided, **options)
     record = {"risk_bound": None, "method": "rademacher", "bounds": {"gap": found.gap}}
     lines = [data.summary, f"Class: {inputs.describe(settings)}", repr(found)]
     return Outcome(

@@ -161,7 +161,7 @@ class Certifying(Group, frozen=True, kw_only=True):
     ] = "auto"
     two_sided: Annotated[bool, doc("For a class: bound the absolute gap.")] = False
     chosen_without_sample: Annotated[
-        bool, doc("For a model: its frozen parameters and any centre owe nothing to these rows.")
+        bool, doc("The numbers that a model or a loss holds owe nothing to these rows.")
     ] = False
 
 

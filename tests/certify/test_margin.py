@@ -220,13 +220,12 @@ def test_scale_changes_nothing_and_examples_of_length_zero_are_errors():
         assert 0.3 < certify_margin(LinearModel([1, 0, 0, 0]), x, y).risk_bound < 0.7
 
 
-def test_it_says_what_guessing_and_a_hold_out_would_give():
+def test_it_says_what_guessing_would_give():
     x, y = X - 1.3, X[:, 0] > 1.3
     found = certify_margin(LinearModel([1, 0, 0, 0]), x, y)
     assert found.baseline == pytest.approx(y.mean())
     assert found.vacuous
     assert found.baseline < found.risk_bound < 0.5
-    assert found.holdout_forecast == pytest.approx(1 - 0.05 ** (1 / 90))
     for words in ("vacuous", "jaxrc.certify_models(", "4.5% for PAC-Bayes and 0.5% for Rad"):
         assert words in repr(found)
 

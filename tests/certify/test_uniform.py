@@ -11,7 +11,6 @@ from scipy import stats
 import jaxrc
 from jaxrc import Finite, Linear, certify, certify_models, compose, losses
 from jaxrc._certify import inequalities, uniform
-from jaxrc._certify.given import given_parameters
 from jaxrc._core.device import profile, using
 from jaxrc._core.keys import key_words
 from jaxrc._signs import Plan
@@ -124,6 +123,7 @@ def test_a_composed_class_takes_the_contraction_route_and_holds():
     assert network.complexity > found.complexity
 
 
+@pytest.mark.as_shipped
 def test_the_variance_aware_inequality_gains_on_rare_losses():
     table = np.random.default_rng(0).random((5000, 30)) < 0.01
     plain, aware = (
@@ -148,6 +148,7 @@ def test_a_range_that_is_passed_by_a_little_is_paid_for():
     assert (over.risk_bounds >= exact.risk_bounds * (1 + 9e-6)).all()
 
 
+@pytest.mark.as_shipped
 def test_retuning_the_device_changes_no_certificate(monkeypatch):
     monkeypatch.setattr(uniform, "_BUDGET", 5e9)
     x, usual = np.tile(TABLE, (60, 2)), profile()
@@ -168,10 +169,6 @@ BOXED = [
     jaxrc.add(Linear(), Linear(weights=Box(-abs(TRAINED), abs(TRAINED)))),
     dataclasses.replace(BLACK_BOX, constraint=PerLeaf(lambda path, leaf: Box(1.9, 2.1))),
 ]
-
-
-def test_a_box_that_is_only_a_radius_needs_no_declaration():
-    assert given_parameters(compose(losses.ramp(), Linear(weights=Box([0, 0], 1)))) is None
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ class Linear(FunctionClass):
         settle(self, weights=weights, intercept=intercept, outputs=count("outputs", outputs))
 
     def bind(self, sample: Sample) -> Problem:
-        self.weights.check_shape(_weight_shape(self.outputs, sample.columns))
+        self.weights.check_shape(weight_shape(self.outputs, sample.columns))
         weights, radius = (self.weights.centred() if sample.centre else self.weights).unit()
         centre = sample.centre and _offsets_cancel(weights, self.outputs)
         table, unit = open_matrix(sample, centre)
@@ -131,7 +131,7 @@ class Linear(FunctionClass):
         )
 
     def model(self, sample: Sample) -> Modelled:
-        shape = _weight_shape(self.outputs, sample.columns)
+        shape = weight_shape(self.outputs, sample.columns)
         intercept = nonnegative("intercept", self.intercept)
         return affine(*sample.scaled(), self.weights, shape, intercept)
 
@@ -187,7 +187,7 @@ class LinearSolver(Solver):
         centre = _offsets_cancel(self.weights, self.outputs) and not symmetrized
         squares, longest = self.table.squares(factors, centre)
         rows, columns = self.table.shape
-        lengths = jnp.broadcast_to(root(squares), _weight_shape(self.outputs, columns))
+        lengths = jnp.broadcast_to(root(squares), weight_shape(self.outputs, columns))
         found = self.weights.bounds(lengths, symmetrized)
         if self.weights.euclidean:
             found["max_norm"] = root(longest * self.examples * self.outputs)
@@ -240,7 +240,7 @@ def _offsets_cancel(weights: Set, outputs: int) -> bool:
     return weights.fixed_sum and outputs == 1  # several outputs share the sum in any way they like
 
 
-def _weight_shape(outputs: int, columns: int) -> tuple[int, ...]:
+def weight_shape(outputs: int, columns: int) -> tuple[int, ...]:
     return (columns,) if outputs == 1 else (outputs, columns)
 
 
@@ -272,7 +272,7 @@ def _supports(
     sums = signs.unfold(shares)
     weights = weights.columns(column, sums.shape[-1])
     by_draw = sums.reshape(signs.size, signs.blocks, -1)
-    sums = sums.reshape(-1, *_weight_shape(signs.outputs, sums.shape[-1]))
+    sums = sums.reshape(-1, *weight_shape(signs.outputs, sums.shape[-1]))
     total, mean = (None, None) if control is None else (totals(control, by_draw), control.mean)
     return each(weights.support), each(weights.support_of_negative), total, mean
 

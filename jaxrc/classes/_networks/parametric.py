@@ -102,7 +102,8 @@ class Parametric(Network):
         guide = functools.partial(LinearSolver, load(shown.model.x)[0], Ball(), None)
         return ascent_problem(shown, sample, guide)
 
-    def _opened(self, sample: Sample) -> _Opened:
+    def opened(self, sample: Sample) -> _Opened:
+        """The model recorded on the sample."""
         params = self.init(jax.random.key(0))
         layout = Layout.of(self.constraint, params)
         if not layout.sets:
@@ -118,7 +119,7 @@ class Parametric(Network):
         return _Opened(Described(one, layout.sets, layout.names(params), x, valid), given, scores)
 
     def model(self, sample: Sample) -> Modelled:
-        (one, true_sets, _, data, valid), given, scores = self._opened(sample)
+        (one, true_sets, _, data, valid), given, scores = self.opened(sample)
         sets, centres, scales = zip(*(each.frame() for each in true_sets), strict=True)
         x, dtype = jnp.asarray(data), given[0].dtype
         centres, scales = jax.tree.map(
@@ -138,7 +139,7 @@ class Parametric(Network):
         return Modelled(box, unit * valid, self.ascent)
 
     def describe(self, sample: Sample) -> Described:
-        described, given, scores = self._opened(sample)
+        described, given, scores = self.opened(sample)
         valid = described.valid * check_rows(scores, given, described.x)
         described = described._replace(valid=valid)
         if sample.grid is None:
@@ -154,7 +155,7 @@ class Parametric(Network):
         return " and ".join(given) or None
 
     def witness(self, sample: Sample) -> list[str | Array]:
-        described, given, _ = self._opened(sample)
+        described, given, _ = self.opened(sample)
         outputs = described.one.code.shapes.size
         mixes = padded(probes(8, sample.rows * outputs), (8, sample.height * outputs))
         found = _witnessed(faster(described.one), described.sets, given, described.x, mixes)
