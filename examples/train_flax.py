@@ -10,7 +10,7 @@ import jaxrc
 
 
 def evaluate(model: nnx.Module, inputs: jax.Array) -> jax.Array:
-    """The scores without dropout. jaxrc passes a copy, so the caller's model stays as it is."""
+    """The scores without dropout. The monitor passes a copy, and leaves the model alone."""
     model.eval()
     return model(inputs)
 
@@ -19,11 +19,14 @@ def evaluate(model: nnx.Module, inputs: jax.Array) -> jax.Array:
 def step(
     model: nnx.Module, optimizer: nnx.Optimizer, inputs: jax.Array, labels: jax.Array, key: int
 ) -> None:
-    """One update. The loss sees dropout, and the penalty does not."""
+    """One update. The loss and the penalty share one forward pass, with dropout."""
 
     def objective(model: nnx.Module) -> jax.Array:
-        fit = optax.softmax_cross_entropy_with_integer_labels(model(inputs), labels).mean()
-        return fit + 0.04 * jaxrc.training.tangent_penalty(evaluate, model, inputs, key=key)
+        scores, penalty = jaxrc.training.scores_and_penalty(
+            lambda model, inputs: model(inputs), model, inputs, key=key
+        )
+        fit = optax.softmax_cross_entropy_with_integer_labels(scores, labels).mean()
+        return fit + 0.04 * penalty
 
     optimizer.update(model, nnx.grad(objective)(model))
 

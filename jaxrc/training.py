@@ -16,7 +16,8 @@ from jaxrc._core.types import Array, ArrayLike, PyTree, Scalar
 from jaxrc._engine.bind import make_sample
 from jaxrc._engine.estimate import estimate
 from jaxrc.classes._exact.linear import Linear
-from jaxrc.classes._networks.tangent import Tangent, scores_and_value
+from jaxrc.classes._networks.penalty import forward_and_value
+from jaxrc.classes._networks.tangent import Tangent
 from jaxrc.sets import Layout
 
 __all__ = [
@@ -30,7 +31,7 @@ __all__ = [
 
 
 def scores_and_penalty(
-    apply: Callable[[PyTree, jax.Array], jax.Array],
+    apply: Callable[[PyTree, jax.Array], PyTree],
     params: PyTree,
     x: ArrayLike,
     *,
@@ -38,7 +39,7 @@ def scores_and_penalty(
     draws: int = 1,
     mask: ArrayLike | None = None,
     constraint: PyTree = None,
-) -> tuple[jax.Array, jax.Array]:
+) -> tuple[PyTree, jax.Array]:
     """`apply(params, x)`, and the complexity of `Tangent(apply, params, constraint)` on `x`.
 
     By default that is Σ ‖w‖ · E‖Σ_i σ_i ∇_w apply(params, x_i)‖ / n over the arrays w of `params`,
@@ -46,7 +47,9 @@ def scores_and_penalty(
     of these scores shares a forward and a backward pass with it.
 
     Args:
-        apply, params, constraint: As for `Tangent`. The model keeps its own dtypes and precision.
+        apply: As for `Tangent`, but it may use dropout and batch statistics, and may give a tuple
+            of the scores and its new state. The model keeps its own dtypes and precision.
+        params, constraint: As for `Tangent`. A Flax NNX module's state is updated, as by a call.
         x: The batch.
         key: Give each step a new one.
         draws: One is enough to train with. Time and memory grow in proportion.
@@ -58,15 +61,14 @@ def scores_and_penalty(
         >>> print(scores, f"{penalty:.3f}")  # ‖w‖ √2 / 2
         [3. 4.] 3.536
     """
-
-    def both(cls: Tangent, x: ArrayLike, key: Key, mask: ArrayLike | None) -> PyTree:
-        return scores_and_value(cls, *make_sample(cls, x, None, key, mask), draws)
-
-    return _on_any_mesh(both, Tangent(apply, params, constraint), x, key, mask, like_x=True)
+    cls = Tangent(apply, params, constraint)
+    scores, (rest, changed, value) = _forward(cls, x, key, mask, draws, shared=True)
+    _update(params, changed)
+    return scores if rest is None else (scores, *rest), value
 
 
 def tangent_penalty(
-    apply: Callable[[PyTree, jax.Array], jax.Array],
+    apply: Callable[[PyTree, jax.Array], PyTree],
     params: PyTree,
     x: ArrayLike,
     *,
@@ -77,13 +79,15 @@ def tangent_penalty(
 ) -> jax.Array:
     """The penalty of `scores_and_penalty` alone, for a loss that runs the model in another way.
 
+    It changes no state. Batch normalisation has to be in training mode.
+
     Example:
         >>> w, x = jnp.array([3.0, 4.0]), jnp.eye(2)
         >>> print(f"{jaxrc.training.tangent_penalty(lambda w, x: x @ w, w, x, key=0):.3f}")
         3.536
     """
-    options = {"key": key, "draws": draws, "mask": mask, "constraint": constraint}
-    return scores_and_penalty(apply, params, x, **options)[1]
+    _, (*_, value) = _forward(Tangent(apply, params, constraint), x, key, mask, draws, shared=False)
+    return value
 
 
 def tangent_monitor(
@@ -198,6 +202,27 @@ def keep_inside(constraint: PyTree) -> optax.GradientTransformation:
         return optax.tree.sub(layout.scatter(nearest, params), params), state
 
     return optax.GradientTransformation(lambda params: optax.EmptyState(), update)
+
+
+def _forward(
+    cls: Tangent, x: ArrayLike, key: Key, mask: ArrayLike | None, draws: int, shared: bool
+) -> PyTree:
+    def both(cls: Tangent, x: ArrayLike, key: Key, mask: ArrayLike | None) -> PyTree:
+        return forward_and_value(cls, *make_sample(cls, x, None, key, mask), draws, shared)
+
+    return _on_any_mesh(both, cls, x, key, mask, like_x=True)
+
+
+def _update(params: PyTree, changed: dict[int, Array]) -> None:
+    """Do to `params` what `apply` did to its copy, such as counting a random key's uses."""
+    holders = jax.tree.leaves(params, lambda node: hasattr(node, "set_value"))
+    owners = [holder for holder in holders for _ in jax.tree.leaves(holder)]
+    for number, value in changed.items():
+        if not hasattr(owners[number], "set_value"):
+            raise InputError(
+                "apply changes params in place: return (scores, state) from it instead"
+            )
+        owners[number].set_value(value)
 
 
 def _on_any_mesh(

@@ -64,6 +64,11 @@ def test_train_flax(run):
     assert len(found["found"].details) == 4
 
 
+def test_train_batch_norm(run):
+    errors = run("train_batch_norm")["errors"]
+    assert errors["tangent penalty"] < 0.14 < 0.3 < errors["nothing"]
+
+
 def test_train_equinox(run):
     found = run("train_equinox")
     assert found["error"] < 0.3

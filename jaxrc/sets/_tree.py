@@ -25,7 +25,7 @@ _REMEDY = "give it a set from jaxrc.sets, or Frozen(): an unbounded class has no
 
 @pytree
 class Frozen:
-    """Holds leaves at the values they have. Leaves that are not float arrays are always frozen.
+    """Holds leaves at the values they have. Integer arrays and a layer's settings need none.
 
     Example:
         >>> params = {"a": jnp.array([3.0, 4.0]), "b": jnp.array([0.0, 5.0])}
@@ -114,10 +114,11 @@ class Layout:
     groups: tuple[tuple[int, ...], ...] = static()
 
     @classmethod
-    def of(cls, constraint: PyTree, params: PyTree) -> "Layout":
-        """Match them, refusing a float leaf that is left unbounded."""
+    def of(cls, constraint: PyTree, params: PyTree, strict: bool = True) -> "Layout":
+        """Match them, refusing an unbounded float array; and if `strict`, a set that cannot act."""
         origins: dict[int, Array] = {}
-        found = list(_match(constraint, params, _leaves(params), origins))
+        leaves = [leaf._replace(plain=leaf.plain and strict) for leaf in _leaves(params)]
+        found = list(_match(constraint, params, leaves, origins))
         return cls(tuple(each for each, _ in found), origins, tuple(group for _, group in found))
 
     @property
@@ -134,12 +135,17 @@ class Layout:
         return tuple(found)
 
     def frozen(self, params: PyTree) -> list[str]:
-        """The paths of the arrays with no set and no centre, but for counters and random keys."""
+        """The paths of the parameters with no set and no centre, but for counters and keys."""
         covered = set(itertools.chain(self.origins, *self.groups))
         return [
             path
-            for number, path, value in _leaves(params)
-            if number not in covered and (_is_free(value) or (_is_array(value) and value.size > 1))
+            for number, path, value, plain in _leaves(params)
+            if number not in covered
+            and (
+                _is_free(value)
+                or (_is_array(value) and value.size > 1)
+                or (plain and isinstance(value, float))
+            )
         ]
 
     def gather(self, params: PyTree) -> tuple[jax.Array, ...]:
@@ -201,16 +207,25 @@ def with_radius(constraint: PyTree, radius: float) -> PyTree:
 
 
 class _Leaf(NamedTuple):
+    """A `plain` leaf may be meant as a parameter, and yet is no float array."""
+
     number: int
     path: str
     value: PyTree
+    plain: bool
 
 
 def _leaves(tree: PyTree) -> list[_Leaf]:
-    return [
-        _Leaf(number, jax.tree_util.keystr(path, simple=True, separator="/"), value)
-        for number, (path, value) in enumerate(jax.tree.leaves_with_path(tree))
-    ]
+    """A Python number inside a callable layer, such as a dropout rate, is one of its settings."""
+    layers = jax.tree.leaves(tree, callable)
+    inside = [callable(layer) for layer in layers for _ in jax.tree.leaves(layer)]
+    found = []
+    for number, (path, value) in enumerate(jax.tree.leaves_with_path(tree)):
+        whole = _is_array(value) and jnp.issubdtype(value.dtype, jnp.integer)
+        plain = whole or (type(value) in (int, float) and not inside[number])
+        name = jax.tree_util.keystr(path, simple=True, separator="/")
+        found.append(_Leaf(number, name, value, plain))
+    return found
 
 
 def _is_rule(node: object) -> bool:
@@ -244,6 +259,7 @@ def _match(
         count = len(jax.tree.leaves(subtree))
         below, leaves = leaves[:count], leaves[count:]
         free = [leaf for leaf in below if _is_free(leaf.value)]
+        _check_none_ignored(rule, [leaf for leaf in below if leaf.plain], bool(free))
         if isinstance(rule, Around):
             for number, centre in _centres(rule, subtree, below):
                 shifted = number in origins and _is_free(centre)
@@ -257,12 +273,25 @@ def _match(
             yield _checked(rule, free), tuple(leaf.number for leaf in free)
 
 
+def _check_none_ignored(rule: object, plain: list[_Leaf], has_arrays: bool) -> None:
+    """Beside float arrays, integers are taken for counters and indices, and stay frozen."""
+    for _, path, value, _ in plain if isinstance(rule, Set | PerLeaf) else ():
+        if has_arrays and not isinstance(value, float):
+            continue
+        choose = getattr(rule, "choose", None)
+        if not (choose and isinstance(choose(path, np.asarray(value)), Frozen)):
+            raise InputError(
+                f"{_called(path)} has a set, but only a float array can range over one, and this "
+                f"is {value!r:.40}: write it as jnp.asarray(..., float), or give it Frozen()"
+            )
+
+
 def _centres(rule: Around, params: PyTree, leaves: list[_Leaf]) -> Iterator[tuple[int, Array]]:
     """The number and the centre of each array among `leaves`, which are those of `params`."""
     own = _leaves(params)
     for path in sorted(rule.centre.keys() - {leaf.path for leaf in own}):
         raise InputError(f"the centre is not shaped like the parameters, which have no {path!r}")
-    for leaf, (_, path, _) in zip(leaves, own, strict=True):
+    for leaf, (_, path, *_) in zip(leaves, own, strict=True):
         if not _is_array(leaf.value):
             continue
         centre = rule.centre.get(path)

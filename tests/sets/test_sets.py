@@ -186,3 +186,26 @@ def test_a_centre_is_checked_and_cannot_reach_an_exact_class():
         Around({"w": np.array([np.nan])}, Ball())
     with pytest.raises(ValueError, match="must be a set"):
         jaxrc.Linear(weights=Around(np.ones(2), Ball()))
+
+
+@pytest.mark.parametrize(
+    ("bias", "constraint"),
+    [
+        (0.0, {"w": Ball(), "b": Box(-1, 1)}),
+        (0, {"w": Ball(), "b": Box(-1, 1)}),
+        (np.zeros(2, int), {"w": Ball(), "b": PerLeaf(Ball())}),
+        (0.0, Ball()),
+        (0.0, PerLeaf(lambda path, leaf: Ball(1 + leaf.ndim))),
+    ],
+)
+def test_a_set_on_what_is_no_float_array_is_refused(bias, constraint):
+    with pytest.raises(ValueError, match="'b' has a set, but only a float array"):
+        project(constraint, {"w": jnp.ones(2), "b": bias})
+
+
+def test_settings_counters_and_frozen_numbers_need_no_set():
+    import equinox as eqx
+
+    params = {"w": jnp.ones(4), "steps": jnp.array(3), "layer": eqx.nn.Dropout(0.25), "eps": 0.5}
+    found = project(PerLeaf(lambda path, leaf: Frozen() if path == "eps" else Ball()), params)
+    assert (found["w"][0], found["steps"], found["layer"].p, found["eps"]) == (0.5, 3, 0.25, 0.5)

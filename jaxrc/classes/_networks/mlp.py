@@ -87,6 +87,7 @@ class MLP(Network):
         settle(self, layers=layers, ascent=check_ascent(ascent))
 
     def bind(self, sample: Sample) -> Problem:
+        self.layers.parts(sample.columns)  # refuses too many weights, which a search may leave out
         table, unit = sample.loaded()
 
         def climb(layers: Layers) -> Problem:

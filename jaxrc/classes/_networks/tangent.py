@@ -8,12 +8,10 @@ from typing import Annotated, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxrc._ascent import Footprint, Point
 from jaxrc._core.checks import nonnegative
 from jaxrc._core.errors import InputError
-from jaxrc._core.numerics import norm
 from jaxrc._core.pytree import pytree, settle, static
 from jaxrc._core.tracing import (
     arrays_for,
@@ -27,9 +25,8 @@ from jaxrc._core.tracing import (
 )
 from jaxrc._core.types import Array, PyTree, Scalar
 from jaxrc._data.sample import Sample
-from jaxrc._data.scaling import check_finite
-from jaxrc._signs import Given, choose_plan
-from jaxrc.classes._networks.applying import checked_scores, faster, model_inputs, recorded
+from jaxrc._signs import Given
+from jaxrc.classes._networks.applying import checked_scores, model_inputs, recorded
 from jaxrc.classes._networks.mixing import check_rows
 from jaxrc.classes._networks.parametric import Parametric
 from jaxrc.classes._networks.tangent_solver import (
@@ -37,9 +34,7 @@ from jaxrc.classes._networks.tangent_solver import (
     Linearised,
     Steps,
     TangentSolver,
-    at_least_float32,
     lengths_of,
-    sides,
 )
 from jaxrc.classes.base import FunctionClass, Modelled, Problem, probing, solved, without_padding
 from jaxrc.sets import Ball, Layout, PerLeaf
@@ -106,7 +101,7 @@ class Tangent(FunctionClass):
         cls, x, valid = self._working(sample)
         point, steps, unit = cls._steps()
         valid = valid * cls._check_rows(x)
-        point, row = _beside(x, point), jnp.zeros_like(x, shape=x.shape[1:])
+        point, row = beside(x, point), jnp.zeros_like(x, shape=x.shape[1:])
         one = recorded(lambda point, row: cls._scores(point, row[None])[0], point, row)
         network = Linearised(x, (), point, one)
         solver = TangentSolver(network, steps, Footprint.of(network), self.parts)
@@ -178,9 +173,10 @@ class Tangent(FunctionClass):
         x, valid, dtype = model_inputs(sample, [float(np.abs(w).max()) for w in free])
         return self._in(dtype), x, valid
 
-    def _layout(self) -> Layout:
+    def layout(self) -> Layout:
+        """The sets of the step, matched with the parameters."""
         rule = PerLeaf(Ball()) if self.constraint is None else self.constraint
-        layout = Layout.of(rule, self.params)
+        layout = Layout.of(rule, self.params, strict=self.constraint is not None)
         if layout.origins:
             raise InputError("Tangent constrains a step from params, so leave Around out")
         if not layout.sets:
@@ -188,13 +184,13 @@ class Tangent(FunctionClass):
         return layout
 
     def _free(self) -> dict[int, Array]:
-        return {number: self.arrays[number] for group in self._layout().groups for number in group}
+        return {number: self.arrays[number] for group in self.layout().groups for number in group}
 
     def _point(self) -> Point:
-        return self._layout().gather(self.params)
+        return self.layout().gather(self.params)
 
     def _apply(self, point: Point, x: jax.Array) -> jax.Array:
-        return self.apply(self._layout().scatter(point, self.params), x)
+        return self.apply(self.layout().scatter(point, self.params), x)
 
     def _scores(self, point: Point, x: jax.Array) -> Annotated[jax.Array, "rows outputs"]:
         return checked_scores(self._apply(point, x), len(x))
@@ -210,14 +206,14 @@ class Tangent(FunctionClass):
 
     def _names(self) -> list[str]:
         """For each set, the path of its array, or those of its first and last."""
-        groups = self._layout().names(self.params)
+        groups = self.layout().names(self.params)
         ends = (dict.fromkeys([group[0][1], group[-1][1]]) for group in groups)
         return [" to ".join(paths) or "params" for paths in ends]
 
     def _steps(self) -> tuple[Point, Steps, Scalar]:
         """The free parameters, the steps that they may take, and the unit of those."""
         point = self._point()
-        sets, radii = zip(*(each.unit() for each in self._layout().sets), strict=True)
+        sets, radii = zip(*(each.unit() for each in self.layout().sets), strict=True)
         lengths = lengths_of(point)
         xp = arrays_for(lengths)
         lengths = xp.asarray(lengths)
@@ -238,41 +234,6 @@ class Tangent(FunctionClass):
         return point, Steps(sets, shares), unit * valid
 
 
-def scores_and_value(
-    cls: Tangent, sample: Sample, kept: Array | None, draws: int
-) -> tuple[jax.Array, jax.Array]:
-    """The model's scores, and the value of an estimate from independent signs on `kept` rows.
-
-    It is for a training step, where each pass over the weights counts. So there is no error bar and
-    no rescaling, and the model runs as in the caller's loss: on the whole batch, in its own dtypes.
-    """
-    x, layout = jnp.asarray(sample.array), cls._layout()
-    valid = require(jnp.isfinite(x).all(), "") if sample.traced else check_finite(sample.array)
-    cls._check_rows(x)
-    point = _beside(x, cls._point())
-    whole = faster(recorded(cls._apply, point, x, slopes=False, exact=False))
-    scores, back = jax.vjp(lambda at: whole(at, x), point)
-    outputs = scores.size // len(x)
-    plan, draws = choose_plan("iid", len(x), outputs, draws, usual=1, largest_block=1)
-    factors = None if kept is None else jnp.asarray(kept, np.float32)
-    # With a constant key the compiler would work out the signs itself.
-    signs = plan.signs(lax.optimization_barrier(sample.key), 0, draws, factors).spell()
-
-    def supremum(own: Annotated[jax.Array, "outputs rows"]) -> jax.Array:
-        (sums,) = back(own.T.reshape(scores.shape).astype(scores.dtype) + jnp.zeros_like(scores))
-        total = jnp.zeros(())
-        for each, w, z in zip(layout.sets, point, sums, strict=True):
-            each, radius = each.centred().unit()
-            radius = norm(at_least_float32(w), 2) if cls.constraint is None else radius
-            z = at_least_float32(z)
-            total += radius * (norm(z, 2) if each.euclidean else sides(each, z).mean())
-        return total
-
-    signs = signs.reshape(draws, outputs, len(x))
-    mean = jax.vmap(supremum)(signs).mean() if draws > 1 else supremum(signs[0])
-    return scores, jnp.asarray(mean * valid / (len(x) if factors is None else factors.sum()))
-
-
-def _beside(x: jax.Array, point: Point) -> Point:
+def beside(x: jax.Array, point: Point) -> Point:
     """`point` as each device's own. Under `shard_map` a shared one has its gradients summed."""
     return tuple(w + jnp.zeros_like(x, w.dtype, shape=()) for w in point) if is_traced(x) else point
