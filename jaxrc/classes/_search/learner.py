@@ -13,7 +13,7 @@ from jaxrc._core.errors import InputError, NoProofError
 from jaxrc._core.keys import Words, probes
 from jaxrc._core.numerics import ceil_pow2
 from jaxrc._core.pytree import pytree, settle, static
-from jaxrc._core.types import Array, Index
+from jaxrc._core.types import Array, Index, Scalar
 from jaxrc._data.sample import Sample
 from jaxrc._signs import Signs
 from jaxrc.classes._search.refit import Estimator, Fitter, Template
@@ -29,7 +29,7 @@ class Learner(FunctionClass):
 
     Args:
         estimator: Anything with `fit(x, y)` and `predict(x)`. It is copied, and never changed. A
-            `random_state` of None is set from the key.
+            `random_state` of None is set from the key, anew for each fit.
         classifier: Whether to fit the labels 0 and 1, and read predictions above ½ as +1. If not,
             the targets are ±1. By default, this is what its scikit-learn tags say.
         jobs: The most processes to use, if joblib is installed; −1 for one on each core. They are
@@ -87,8 +87,8 @@ class Learner(FunctionClass):
     def witness(self, sample: Sample) -> list[str | Array]:
         template = self.template
         settings = f"{type(template.estimator).__name__} {sorted(template.settings.items())}"
-        x, seeded = np.asarray(sample.array), template.seeded(0)
-        fits = [seeded.correlation(x, signs) for signs in np.sign(probes(2, sample.rows))]
+        x = np.asarray(sample.array)
+        fits = [template.correlation(x, signs, 0) for signs in np.sign(probes(2, sample.rows))]
         words = re.sub(r" at 0x\w+", "", f"Learner {template.classifier} {settings}")
         return [words, np.array([*fits, sample.rows])]
 
@@ -115,8 +115,11 @@ class _Refits(Solver):
                 return found + np.nan
             wanted = max(int(stop) - int(first), 0)
             rows = np.stack([side * spelled[:, :wanted] for side in sides]).reshape(-1, len(x))
-            seed, fits = int(np.bitwise_xor(*np.asarray(key))) >> 1, len(sides) * int(stop)
-            sums = self.fitter(x, rows, seed, fits * signs.size)
+            # One seed for all would move every fit alike, which no spread of the fits could show.
+            places = np.ndindex(*shape[:2], min(wanted, signs.blocks))
+            seeds = (_seed(*np.asarray(key), side, k, int(first) + b) for side, k, b in places)
+            draws = list(zip(rows, seeds, strict=True))
+            sums = self.fitter(x, draws, len(sides) * int(stop) * signs.size)
             found[:, :, :wanted] = sums.reshape(len(sides), signs.size, -1)
             return found
 
@@ -128,12 +131,19 @@ class _Refits(Solver):
             found = fit(*given)
         return Suprema(jnp.asarray(found[0]), jnp.asarray(found[-1]))
 
+    def leap(self, factors: Array | None) -> Scalar:
+        return 2.0 if factors is None else 2 * jnp.abs(factors).max()  # the targets are ±1
+
     def batch(self, size: int) -> int:
         return max(1, max(32, ceil_pow2(4 * (os.cpu_count() or 1))) // size)
 
     @property
     def on_host(self) -> bool:
         return not self.traced
+
+
+def _seed(*words: int) -> int:
+    return int(np.random.SeedSequence(list(map(int, words))).generate_state(1)[0]) >> 1
 
 
 _spell = compiled(lambda signs: signs.spell())

@@ -2,9 +2,12 @@
 
 import copy
 import dataclasses
+import functools
 import importlib.util
 import inspect
+import itertools
 import time
+from collections.abc import Iterable
 from typing import Protocol
 
 import numpy as np
@@ -13,6 +16,9 @@ from jaxrc._core.errors import InputError
 
 START_SECONDS = 2.0  # what worker processes take to start
 ROUND_SECONDS = 0.02  # and to be handed one round of fits
+
+type Draw = tuple[np.ndarray, int]
+"""The multipliers of one fit, and its seed."""
 
 
 class Estimator(Protocol):
@@ -61,15 +67,18 @@ class Template:
         own = getattr(self.estimator, "__dict__", {})
         return dict(getattr(self.estimator, "get_params", lambda: own)())
 
-    def seeded(self, seed: int) -> "Template":
+    @functools.cached_property
+    def _unseeded(self) -> list[str]:
+        return [n for n, v in self.settings.items() if n.endswith("random_state") and v is None]
+
+    def _copy(self, seed: int) -> Estimator:
         """A copy in which `seed` fills each `random_state` that was left open."""
         estimator = copy.deepcopy(self.estimator)
-        unset = [n for n, v in self.settings.items() if n.endswith("random_state") and v is None]
-        if unset and hasattr(estimator, "set_params"):
-            estimator.set_params(**dict.fromkeys(unset, seed))
-        return dataclasses.replace(self, estimator=estimator)
+        if self._unseeded and hasattr(estimator, "set_params"):
+            estimator.set_params(**dict.fromkeys(self._unseeded, seed))
+        return estimator
 
-    def correlation(self, x: np.ndarray, multipliers: np.ndarray) -> float:
+    def correlation(self, x: np.ndarray, multipliers: np.ndarray, seed: int) -> float:
         """Σ m_i f(x_i), for the function f that comes of fitting the signs of the m_i."""
         rows = np.flatnonzero(multipliers)
         if not len(rows):
@@ -77,7 +86,7 @@ class Template:
         own = multipliers[rows].astype(np.float64)
         try:
             # Indexing copies, so an estimator that writes to its input spoils nothing.
-            found = np.asarray(self._fitted(x, rows, own).predict(x[rows]), np.float64)
+            found = np.asarray(self._fitted(x, rows, own, seed).predict(x[rows]), np.float64)
         except (ValueError, TypeError) as error:
             name = type(self.estimator).__name__
             raise InputError(f"{name} could not be fitted to random signs: {error}") from error
@@ -88,11 +97,13 @@ class Template:
         values = np.where(found > 0.5, 1, -1) if self.classifier else found
         return float(np.sum(own * values.ravel()))
 
-    def _fitted(self, x: np.ndarray, rows: np.ndarray, multipliers: np.ndarray) -> Estimator:
+    def _fitted(
+        self, x: np.ndarray, rows: np.ndarray, multipliers: np.ndarray, seed: int
+    ) -> Estimator:
         sizes = np.abs(multipliers)
         options = {"sample_weight": sizes / sizes.mean()} if self.weighted and np.ptp(sizes) else {}
         labels = (multipliers > 0).astype(int) if self.classifier else np.sign(multipliers)
-        model = copy.deepcopy(self.estimator)
+        model = self._copy(seed)
         try:
             model.fit(x[rows], labels, **options)
         except ValueError:
@@ -100,7 +111,7 @@ class Template:
                 raise
             # Many classifiers insist on two labels. What they fit instead is still in the class.
             labels[sizes.argmin()] ^= 1
-            model = copy.deepcopy(self.estimator)
+            model = self._copy(seed)
             model.fit(x[rows], labels, **options)
         return model
 
@@ -113,17 +124,17 @@ class Fitter:
         self.jobs = jobs if importlib.util.find_spec("joblib") else 1
         self.times: list[float] = []
 
-    def __call__(self, x: np.ndarray, multipliers: np.ndarray, seed: int, fits: int) -> np.ndarray:
-        """The correlation for each row of `multipliers`, in a job of about so many `fits`."""
-        template, found = self.template.seeded(seed), list[float]()
-        while len(found) < len(multipliers) and not self._pays(len(multipliers), fits):
+    def __call__(self, x: np.ndarray, draws: list[Draw], fits: int) -> np.ndarray:
+        """The correlation for each of `draws`, in a job of about so many `fits`."""
+        template, found = self.template, list[float]()
+        while len(found) < len(draws) and not self._pays(len(draws), fits):
             started = time.perf_counter()
-            found.append(template.correlation(x, multipliers[len(found)]))
+            found.append(template.correlation(x, *draws[len(found)]))
             self.times = sorted([*self.times, time.perf_counter() - started])[:2]
-        if len(rest := multipliers[len(found) :]):
+        if rest := draws[len(found) :]:
             import joblib
 
-            shares = np.array_split(rest, min(len(rest), joblib.effective_n_jobs(self.jobs)))
+            shares = itertools.batched(rest, -(-len(rest) // joblib.effective_n_jobs(self.jobs)))
             calls = (joblib.delayed(_correlations)(template, x, share) for share in shares)
             for part in joblib.Parallel(self.jobs)(calls):
                 found += part
@@ -137,5 +148,5 @@ class Fitter:
         return saved * at_once > ROUND_SECONDS and saved * fits > START_SECONDS
 
 
-def _correlations(template: Template, x: np.ndarray, multipliers: np.ndarray) -> list[float]:
-    return [template.correlation(x, row) for row in multipliers]
+def _correlations(template: Template, x: np.ndarray, draws: Iterable[Draw]) -> list[float]:
+    return [template.correlation(x, *draw) for draw in draws]

@@ -123,3 +123,33 @@ def test_refusals():
         estimate(Learner(KNeighborsClassifier(99)), X, key=0)
     with pytest.raises(InputError, match="only if it is a classifier"):
         estimate(jaxrc.compose(jaxrc.losses.clip(0, 1), Learner(Mean())), X, key=0)
+
+
+class Coin:
+    """All that its predictions depend on is its seed."""
+
+    def __init__(self, random_state=None):
+        self.random_state = random_state
+
+    def get_params(self):
+        return vars(self)
+
+    def set_params(self, **settings):
+        vars(self).update(settings)
+
+    def fit(self, x, y):
+        self.values = y * np.random.default_rng(self.random_state).random()
+
+    def predict(self, x):
+        return self.values
+
+
+def test_the_error_bar_counts_the_estimators_own_randomness():
+    found = estimate(Learner(Coin(), jobs=1), X, key=0)
+    assert found.stderr == pytest.approx((12 * 256) ** -0.5, rel=0.15)
+    assert_covers(found, 0.5)
+
+
+def test_a_tree_that_memorises_has_a_narrow_interval_that_ends_at_one():
+    found = estimate(Learner(DecisionTreeClassifier(), jobs=1), normal(400, 2), key=0, draws=64)
+    assert found.interval() == pytest.approx((1 - 2 * 8**0.5 / 64 * 2 / 400, 1), abs=1e-5)
