@@ -9,6 +9,10 @@ import pytest
 from jaxrc._core.device import Profile, profile, using
 from tests.oracles import ROOT
 
+# Most of the tests' time goes on compiling. So only those that are marked `as_shipped`, or all with
+# --as-shipped, get the compiler's optimisations. jaxrc keeps the two kinds of program apart.
+UNOPTIMISED = "jax_disable_most_optimizations"
+
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # workers and subprocesses share a card
 os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), *filter(None, [os.getenv("PYTHONPATH")])])
 os.environ["JAXRC_NO_CACHE"] = "1"  # commands in subprocesses leave the user's cache alone
@@ -40,9 +44,13 @@ def compiles():
 
 def pytest_addoption(parser):
     parser.addoption("--h100", action="store_true", help="size all work as for an H100")
+    parser.addoption("--as-shipped", action="store_true", help="optimise every test's programs")
 
 
 def pytest_runtest_setup(item):
+    shipped = item.get_closest_marker("as_shipped") or item.config.getoption("as_shipped")
+    jax.config.update(UNOPTIMISED, quickly := not shipped and jax.default_backend() == "cpu")
+    os.environ[UNOPTIMISED.upper()] = str(quickly)  # for subprocesses
     if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
         pytest.skip("needs a GPU")
     if item.get_closest_marker("lazy") and not hasattr(sys, "get_lazy_imports"):

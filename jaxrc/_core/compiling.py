@@ -39,7 +39,8 @@ def compiled[**P, T](function: Callable[P, T], donate: tuple[int, ...] = ()) -> 
     def call(*arguments: P.args, **static: P.kwargs) -> T:
         nodes: list[object] = []
         leaves, tree = jax.tree.flatten(arguments, lambda node: bool(nodes.append(node)))  # type: ignore[func-returns-value]
-        signature = (tree, tuple(getattr(leaf, "shape", ()) for leaf in leaves), profile())
+        shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
+        signature = (tree, shapes, profile(), *quick_options())
         kept = recorded if Recording in map(type, nodes) else others
         inner, outermost = kept(signature, **static)  # type: ignore[arg-type]
         # JAX refuses options on a part of a larger program.
@@ -50,4 +51,5 @@ def compiled[**P, T](function: Callable[P, T], donate: tuple[int, ...] = ()) -> 
 
 def quick_options() -> dict[str, int]:
     """Settings with which a CPU compiles in as little as half the time, and runs as fast."""
-    return {} if profile().memory else {"xla_backend_optimization_level": 1}
+    untouched = profile().memory or jax.config.values["jax_disable_most_optimizations"]
+    return {} if untouched else {"xla_backend_optimization_level": 1}

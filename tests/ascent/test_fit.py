@@ -18,6 +18,7 @@ def linear(link, constraint):
     return jaxrc.Parametric(lambda w, x: link(x @ w), lambda key: jnp.zeros(40), constraint)
 
 
+@pytest.mark.as_shipped
 def test_a_ramp_loss_reaches_the_supremum_and_grows_with_the_radius():
     def suprema(radius, x=ALIKE):
         cls = jaxrc.compose(jaxrc.losses.ramp(), jaxrc.Linear(radius))

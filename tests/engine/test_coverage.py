@@ -10,6 +10,7 @@ from scipy.linalg import hadamard
 import jaxrc
 from tests.oracles import enumerated, normal
 
+pytestmark = pytest.mark.as_shipped
 ROWS, COLUMNS, SEEDS = 1024, 4, 1000
 CLASSES = {
     "finite": (jaxrc.Finite(), lambda sums: sums.max(-1)),

@@ -90,6 +90,7 @@ def test_zero_data_and_zero_radius_give_zero():
 
 
 @pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.as_shipped
 def test_many_batches_lose_nothing_to_float32(jit):
     """E|Σσ| has a closed form, and 2**26 draws take thousands of batches."""
     call = jax.jit(estimate, static_argnames="draws") if jit else estimate

@@ -20,6 +20,7 @@ def coins(key, n):
     return jax.random.bernoulli(key, 0.3, (n, 20))
 
 
+@pytest.mark.as_shipped
 def test_the_error_bar_counts_the_samples_and_the_signs():
     """Σ σ_i x_i is Gaussian, so its mean length is √(nπ/2)."""
     truth = math.sqrt(math.pi / 2 / 50)

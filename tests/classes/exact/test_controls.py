@@ -15,6 +15,8 @@ from jaxrc._signs import Given
 from jaxrc.classes._exact.controls import Tails
 from tests.oracles import normal
 
+pytestmark = pytest.mark.as_shipped
+
 
 @jax.jit
 def tails_of(x, signs):

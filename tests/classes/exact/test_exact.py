@@ -12,6 +12,7 @@ from jaxrc._engine.job import Job
 from jaxrc.sets import Box, Simplex
 from tests.oracles import all_signs, assert_covers, enumerated, normal
 
+pytestmark = pytest.mark.as_shipped
 X = normal(11, 3) + 0.5
 LO, HI = np.array([-1, 0.5, -3]), np.array([2, 1, -1])
 

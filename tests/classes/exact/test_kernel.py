@@ -7,6 +7,7 @@ import jaxrc
 from jaxrc import Kernel
 from tests.oracles import assert_covers, normal
 
+pytestmark = pytest.mark.as_shipped
 X = normal(60, 4)
 GRAM = np.exp(-cdist(X, X, "sqeuclidean") / 4)
 PRECOMPUTED = Kernel("precomputed")

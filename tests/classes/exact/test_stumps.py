@@ -6,6 +6,7 @@ import jaxrc
 from jaxrc import Finite, Stumps, compose, estimate, losses
 from tests.oracles import finite_complexity, normal, stump_table
 
+pytestmark = pytest.mark.as_shipped
 X = np.column_stack([normal(11, 2).round(), np.full(11, 3.0), normal(11, seed=1)])
 Y = normal(11, seed=2) > 0
 

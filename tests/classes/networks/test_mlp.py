@@ -11,6 +11,7 @@ from jaxrc._engine.job import Job
 from jaxrc.sets import Ball, PerLeaf
 from tests.oracles import digits
 
+pytestmark = pytest.mark.as_shipped
 RNG = np.random.default_rng(0)
 PLANE = RNG.normal(size=(60, 2)) * [1, 2] + [0.5, 0]
 SIGNS = RNG.choice([-1, 1], (32, 60))
@@ -144,7 +145,7 @@ def test_under_jit_vmap_and_grad():
         ({"radius": (1, 1, 1)}, "each of the 2 layers"),
         ({"hidden": ()}, "hidden"),
         ({"hidden": (4, 0)}, "hidden"),
-        ({"hidden": (10**5, 10**5, 4)}, "limited to"),
+        ({"hidden": (10**6, 10**6)}, "limited to"),
         ({"hidden": (10**7,), "activation": "tanh"}, "would hold"),
         ({"hidden": (2,) * 300}, "256 layers"),
         ({"norm": 2}, "frobenius"),

@@ -8,6 +8,7 @@ import jaxrc
 from jaxrc._engine.bind import bind
 from jaxrc.sets import Ball, Box, Frozen, PerLeaf, Simplex
 
+pytestmark = pytest.mark.as_shipped
 RNG = np.random.default_rng(0)
 N = 24
 RAW = (RNG.normal(size=(N, 5)) * [1, 300, 0.01, 20, 1] + [0, 1000, 0, 0, 5]).astype(np.float32)
