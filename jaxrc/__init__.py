@@ -19,10 +19,10 @@ from jaxrc._certify.margin import certify_margin
 from jaxrc._certify.margin_result import MarginCertificate
 from jaxrc._certify.models import ModelBounds, certify_models
 from jaxrc._certify.uniform import certify
-from jaxrc._core.errors import InputError
+from jaxrc._core.errors import InputError, Interrupted
 from jaxrc._core.results import Estimate
 from jaxrc._data.stream import Stream
-from jaxrc._driver.run import Interrupted, run
+from jaxrc._driver.run import run
 from jaxrc._engine.estimate import estimate, suprema
 from jaxrc._haircut import Haircut, haircut
 from jaxrc._lipschitz import lipschitz

@@ -38,7 +38,7 @@ def convergence(history: Sequence[Estimate], bounds: Mapping[str, Scalar] | None
     figure, axes = _figure(
         f"{last.law.title()} complexity: {last.plus_minus} ({last.kind})", 2 if bounds else 1
     )
-    draws = [found.draws for found in history]
+    draws = [max(found.draws, 1) for found in history]  # a closed form takes none
     for panel in axes:
         _band(panel, draws, history)
         panel.set(xscale="log", xlabel="sign vectors drawn", ylabel="complexity")

@@ -1,4 +1,6 @@
-"""The errors that refusals raise."""
+"""The errors that refusals and interruptions raise."""
+
+from typing import Any
 
 
 class InputError(ValueError):
@@ -15,3 +17,19 @@ class InputError(ValueError):
 
 class NoProofError(InputError):
     """The input is sound, but no upper bound is proved for it. The message says what is missing."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during `run` or `sweep`. `estimate` is their result so far, or None if there is none.
+
+    Example:
+        >>> x = np.random.default_rng(0).standard_normal((32, 2))
+        >>> try:
+        ...     found = jaxrc.run(jaxrc.Finite(), x, key=0, rtol=0.01)
+        ... except jaxrc.Interrupted as stop:
+        ...     found = stop.estimate
+    """
+
+    def __init__(self, estimate: Any) -> None:
+        super().__init__(estimate)
+        self.estimate = estimate

@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 
 from jaxrc._core.checks import probability
 from jaxrc._core.pytree import pytree, static
-from jaxrc._core.tracing import is_traced
+from jaxrc._core.tracing import arrays_for, is_traced, known
 from jaxrc._core.types import Scalar
 
 type Kind = Literal["unbiased", "upper", "lower", "heuristic"]
@@ -43,11 +43,13 @@ class Estimate:
             "heuristic". Only the first two can back a certificate.
         draws: The sign vectors used. Whole blocks are drawn, so it can exceed the request by 3%.
         blocks: The independent units among them.
-        signs: The scheme that made them.
+        signs: The scheme that made them, or "none" for an upper bound that is a closed form.
         details: Figures that the class reports beside the value, by name.
         notes: What the class has to say in words, such as the evidence for a constant.
         columns: The names of the columns of `x`, where it had any.
         law: That of the σ_i: "rademacher" or "gaussian".
+        ceiling: A limit on R from the range of the class's values. It is worked out only where the
+            interval could reach it, and is otherwise infinite.
 
     Example:
         >>> found = jaxrc.estimate(jaxrc.Linear(), [[3.0, 0.0], [0.0, 4.0]], key=0)
@@ -66,6 +68,7 @@ class Estimate:
     notes: tuple[str, ...] = static(default=())
     columns: tuple[str, ...] | None = static(default=None)
     law: str = static(default="rademacher")
+    ceiling: Scalar = math.inf
 
     @property
     def enumerated(self) -> bool:
@@ -73,11 +76,17 @@ class Estimate:
         return self.signs == "exhaustive"
 
     def interval(self, level: float = 0.95) -> tuple[Scalar, Scalar]:
-        """Student's t interval for the expectation of `value`, which is R only if unbiased."""
+        """Student's t interval for the expectation of `value`, which is R only if unbiased.
+
+        It is cut off at 0 and at `ceiling`, between which R lies.
+        """
         half = student(level, self.blocks) * self.stderr
         if self.enumerated:
             half = half + self.rounding
-        return self.value - half, self.value + half
+        xp = arrays_for(self)
+        ends = [xp.clip(self.value + side, 0, self.ceiling) for side in (-half, half)]
+        lo, hi = (end if np.ndim(end) else known(end) for end in ends)
+        return lo, hi
 
     def digits(self, number: Scalar) -> str:
         """`number` written to the last digit that this estimate's error supports."""
@@ -86,7 +95,15 @@ class Estimate:
     @property
     def plus_minus(self) -> str:
         """The value and its standard error, as text."""
+        if self.signs == "none":
+            return rounded_up(self.value)
         return " ± ".join(map(self.digits, (self.value, self.stderr)[: 2 if self.stderr else 1]))
+
+    @property
+    def origin(self) -> str:
+        """What the value came from, in words."""
+        drawn = f"{self.draws:,} {draws_name(self.signs, self.law)} draws"
+        return "a closed form" if self.signs == "none" else drawn
 
     def __float__(self) -> float:
         return float(self.value)
@@ -98,8 +115,7 @@ class Estimate:
             shown = f"{self.value} ± {self.stderr}"
         else:
             shown = self.plus_minus
-        draws = f"{self.draws:,} {draws_name(self.signs, self.law)} draws"
-        return f"{type(self).__name__}({shown}, {self.kind}, {draws}{self._doubt})"
+        return f"{type(self).__name__}({shown}, {self.kind}, {self.origin}{self._doubt})"
 
     @property
     def _doubt(self) -> str:

@@ -40,7 +40,7 @@ def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
     return jnp.zeros(shape, dtype) if is_staging() else jax.device_put(np.zeros(shape, dtype))
 
 
-def known(value: Array | Scalar) -> Scalar:
+def known(value: Array | Scalar | np.number) -> Scalar:
     """A scalar as a Python float, unless it is traced."""
     return value if isinstance(value, jax.core.Tracer) else float(value)
 

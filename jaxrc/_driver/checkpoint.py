@@ -1,5 +1,7 @@
 """A run's progress as a small JSON file."""
 
+import contextlib
+import dataclasses
 import hashlib
 import os
 from pathlib import Path
@@ -12,12 +14,10 @@ from jaxrc._driver import format1
 from jaxrc._driver.identity import Identity, Witness
 from jaxrc._engine.job import Job
 from jaxrc._engine.moments import Moments, Totals, rescaled
+from jaxrc._signs import MAX_BLOCK, MIN_BLOCKS, Plan, Scheme
 
 FORMAT = 2
-_OTHER_DRAWS = (
-    " (a short run takes smaller blocks, which a longer one cannot continue: to leave room for "
-    "more draws, start with rtol, seconds or at least 2**20 draws)"
-)
+_SIGNS = "signs or block size"
 _MAX_BYTES = 2**24
 
 type State = tuple[int, Totals]
@@ -47,6 +47,30 @@ class _File(_Header, forbid_unknown_fields=True):
     sha256: str
 
 
+def stored_plan(path: str | os.PathLike[str], plan: Plan, asked: Scheme) -> Plan | None:
+    """The plan to take in place of `plan`, so as to go on from the file. `load` checks the file."""
+    with contextlib.suppress(OSError, ValueError, KeyError), Path(path).open("rb") as file:
+        saved = msgspec.json.decode(file.read(_MAX_BYTES), type=_File).state
+        own = _plan_of(saved, plan)
+        if own != plan and asked in ("auto", own.scheme) and not _outgrows(plan, saved):
+            return own
+    return None
+
+
+def _plan_of(saved: _Saved, like: Plan) -> Plan:
+    scheme, size, *_ = saved.job[_SIGNS].split()
+    if not 0 < int(size) <= MAX_BLOCK:
+        raise ValueError(size)
+    return dataclasses.replace(like, scheme=scheme, size=int(size))  # type: ignore[arg-type]
+
+
+def _outgrows(plan: Plan, saved: _Saved) -> bool:
+    """Whether starting again is better: to enumerate, or since larger blocks soon catch up."""
+    own = _plan_of(saved, plan)
+    larger = plan.scheme == own.scheme and plan.size > own.size
+    return plan.exact or (larger and saved.blocks < 2 * MIN_BLOCKS)
+
+
 class Checkpoint:
     """The file at `path`, for one job.
 
@@ -58,6 +82,7 @@ class Checkpoint:
         self.path, self.identity, self.job = Path(path), identity, job
         self.notes: dict[str, str] = {}
         self._unverified: bytes | None = None
+        self._outgrown: bytes | None = None
 
     def load(self) -> State:
         """The state in the job's unit. A damaged or foreign file is refused."""
@@ -84,9 +109,11 @@ class Checkpoint:
             differences = format1.differences(saved.job, self.identity)
         else:
             differences = self.identity.differences(saved.job, saved.witness)
+        if differences == [_SIGNS] and _outgrows(self.job.plan, saved):
+            self._outgrown = text
+            return 0, {}
         if differences:
-            hint = _OTHER_DRAWS if differences == ["signs or block size"] else ""
-            raise self._refusal(f"belongs to a job with different {', '.join(differences)}{hint}")
+            raise self._refusal(f"belongs to a job with different {', '.join(differences)}")
         totals = {name: Moments(*part) for name, part in saved.moments.items()}
         if found > 1 or not saved.blocks:
             return saved.blocks, rescaled(totals, saved.unit, unit)
@@ -120,6 +147,9 @@ class Checkpoint:
             )
 
     def _write(self, blocks: int, totals: Totals) -> None:
+        plan = self.job.plan
+        if self._outgrown and blocks < (self.job.blocks if plan.exact else MIN_BLOCKS):
+            return replace_file(self.path, self._outgrown)  # it is still the better result
         moments = {
             name: (int(m.units), float(m.pivot), float(m.offset), float(m.squares))
             for name, m in totals.items()

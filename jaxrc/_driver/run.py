@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxrc._core.checks import count, one_of
 from jaxrc._core.device import Profile, profile, using
-from jaxrc._core.errors import InputError
+from jaxrc._core.errors import InputError, Interrupted
 from jaxrc._core.keys import Key
 from jaxrc._core.numerics import ceil_div
 from jaxrc._core.results import Estimate
@@ -20,7 +20,7 @@ from jaxrc._core.types import ArrayLike
 from jaxrc._data.sample import Data, as_array, column_names
 from jaxrc._data.sharded import ShardedRows
 from jaxrc._data.stream import worth_streaming
-from jaxrc._driver.checkpoint import Checkpoint, State
+from jaxrc._driver.checkpoint import Checkpoint, State, stored_plan
 from jaxrc._driver.identity import Identity
 from jaxrc._driver.progress import Reporter, reporting
 from jaxrc._driver.stopping import Stopping, next_look
@@ -28,27 +28,11 @@ from jaxrc._driver.workers import Workers, check_same, gather
 from jaxrc._engine.bind import Binding, bind
 from jaxrc._engine.job import Job
 from jaxrc._engine.moments import merge
-from jaxrc._signs import MAX_BLOCKS, MIN_BLOCKS, LawName, Scheme
+from jaxrc._signs import MAX_BLOCKS, MIN_BLOCKS, LawName, Plan, Scheme
 from jaxrc.classes.base import FunctionClass, check_class
 
 _SAVE_SECONDS = 1.0
 _TRACED = "jaxrc.run cannot go under a JAX transform; use jaxrc.estimate there"
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during `run`. `estimate` is that of the blocks done, or None if they are too few.
-
-    Example:
-        >>> x = np.random.default_rng(0).standard_normal((32, 2))
-        >>> try:
-        ...     found = jaxrc.run(jaxrc.Finite(), x, key=0, rtol=0.01)
-        ... except jaxrc.Interrupted as stop:
-        ...     found = stop.estimate
-    """
-
-    def __init__(self, estimate: Estimate | None) -> None:
-        super().__init__(estimate)
-        self.estimate = estimate
 
 
 def run(
@@ -109,6 +93,8 @@ def run(
             raise InputError(_TRACED)
         binding = dataclasses.replace(binding, columns=column_names(x))
         job = _planned(binding, stopping, draws, signs, block_rows)
+        if checkpoint is not None and (stored := stored_plan(checkpoint, job.plan, signs)):
+            job = _continued(job, stored)
         workers = Workers(job, isinstance(data, ShardedRows))
         loop = _Loop(workers, Stopping() if job.plan.exact else stopping, started)
         if checkpoint is not None or jax.process_count() > 1:
@@ -120,7 +106,10 @@ def run(
                 finally:
                     loop.save()
         except KeyboardInterrupt:
-            raise Interrupted(loop.explained() if loop.usable else None) from None
+            stop = Interrupted(loop.explained() if loop.usable else None)
+            if loop.file and loop.state[0]:
+                stop.add_note(f"the checkpoint holds {job.plan.draws(loop.state[0]):,} draws")
+            raise stop from None
         return loop.explained(finished=True)
 
 
@@ -135,6 +124,14 @@ def _planned(
     job = Job.of(binding, int(min(usual, most)), signs, block_rows=block_rows)
     blocks = math.ceil(min(most / job.plan.size, MAX_BLOCKS))
     return job if job.plan.exact else job.resized(blocks, blocks)
+
+
+def _continued(job: Job, plan: Plan) -> Job:
+    """The job's draws, on the plan that a checkpoint began with."""
+    if plan.exact:
+        return Job.of(job.binding, None, plan.scheme, block_rows=plan.group_rows)
+    blocks = min(ceil_div(job.plan.draws(job.blocks), plan.size), MAX_BLOCKS)
+    return Job.planned(job.binding, plan, blocks, plan.group_rows == 1)
 
 
 def _placed(cls: FunctionClass, data: Data, shard: str) -> Data:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator
 
@@ -31,6 +32,7 @@ class Binding:
     `law` is the one that was asked for, and `drawn` the one that the solver gets.
     """
 
+    cls: FunctionClass
     problem: Problem
     sample: Sample
     counted: Scalar
@@ -95,6 +97,24 @@ class Binding:
         """The values that the class can give each example."""
         with self.precision():
             return self.problem.scores()
+
+    @functools.cached_property
+    def ceiling(self) -> Scalar:
+        """Half the mean width of the class's values, which no complexity passes; or infinity."""
+        problem, sample = self.problem, self.sample
+        try:
+            with self.precision():
+                if problem.kind == "lower":
+                    with contextlib.suppress(InputError):
+                        problem = prepare(self.cls.upper(), sample)
+                if problem.kind == "lower" and self.cls.needs_loss and not self.cls.two_values:
+                    return math.inf  # sampling its scores would take long, and prove nothing
+                lo, hi, evidence = problem.scores()
+        except InputError:
+            return math.inf
+        total = known(((hi - lo) * (1.0 if sample.kept is None else sample.kept)).sum())
+        found = problem.values_each * self.law.size * total / 2 / self.counted
+        return math.inf if evidence == "sampled" else found + self.rounding(found)
 
     def check_finite(self, result: Array | Scalar) -> None:
         """Refuse a concrete result that is not finite."""
@@ -169,7 +189,7 @@ def bind(
     # A user's function may read a value that is being differentiated.
     sample = dataclasses.replace(sample, traced=traced or is_traced(problem.solver))
     counted = sample.rows if kept is None else known(kept.sum().astype(float))
-    return Binding(problem, sample, counted, column_names(x), float64, asked, drawn)
+    return Binding(cls, problem, sample, counted, column_names(x), float64, asked, drawn)
 
 
 def _on_grid(cls: FunctionClass, sample: Sample) -> Sample:

@@ -10,7 +10,9 @@ from jaxrc._core.pytree import pytree
 from jaxrc._core.results import FROM_ABOVE, Estimate
 from jaxrc._core.types import ArrayLike
 from jaxrc._data.sample import Data
+from jaxrc._engine.bind import bind
 from jaxrc._engine.estimate import estimate
+from jaxrc._engine.job import by_ceiling
 from jaxrc._signs import LawName, Scheme
 from jaxrc.classes.base import FunctionClass, check_class
 
@@ -21,8 +23,8 @@ class Bracket:
 
     Attributes:
         lower: Of kind "unbiased" or "lower".
-        upper: Of kind "unbiased" or "upper". Where nothing is proved its value is infinite, and
-            its `notes` say why.
+        upper: Of kind "unbiased" or "upper". Where nothing better is proved it is half the range
+            of the class's values, or infinite, and its `notes` say why.
 
     Example:
         >>> found = jaxrc.bracket(jaxrc.Linear(), [[3.0, 0.0], [0.0, 4.0]], key=0)
@@ -78,14 +80,13 @@ def upper_side(
     """The upper end of the bracket whose lower end has been estimated."""
     try:
         upper = estimate(cls.upper(), x, y, draws=draws if (draws or 0) > 8192 else None, **options)
+        if upper.kind in FROM_ABOVE:
+            return upper
+        reasons = ("no upper bound is proved", *upper.notes)
     except NoProofError as error:
-        return _unbounded(lower, str(error))
-    if upper.kind not in FROM_ABOVE:
-        upper = _unbounded(lower, "no upper bound is proved", *upper.notes)
-    return upper
-
-
-def _unbounded(like: Estimate, *reasons: str) -> Estimate:
-    return dataclasses.replace(
-        like, value=math.inf, stderr=0.0, rounding=0.0, kind="upper", details={}, notes=reasons
-    )
+        reasons = (str(error),)
+    ceiling, cls = math.inf, cls.lower()
+    if cls.two_values or not cls.needs_loss:
+        options.pop("signs", None)
+        ceiling = bind(cls, x, y, **options).ceiling
+    return by_ceiling(dataclasses.replace(lower, kind="upper", details={}, notes=reasons), ceiling)

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from jaxrc._core.checks import count, nonnegative, one_of
-from jaxrc._core.errors import InputError
+from jaxrc._core.errors import InputError, Interrupted
 from jaxrc._core.keys import Key
 from jaxrc._core.results import Estimate
 from jaxrc._core.types import ArrayLike
@@ -63,6 +63,9 @@ def sweep(
         values: The points, which are sorted. The default is up to eight on a logarithmic scale.
         cls, x, y, key, draws, signs, law: As for `estimate`.
 
+    Raises:
+        Interrupted: On Ctrl-C, with the sweep of the points that are done, which are the largest.
+
     Example:
         >>> x = [[3.0, 0.0], [0.0, 4.0]]
         >>> found = jaxrc.sweep(jaxrc.Linear(), x, over="radius", values=[1, 2], key=0)
@@ -87,15 +90,23 @@ def sweep(
 
     # A row's signs depend on the block size, so every point takes the plan of the largest.
     estimates, bounds, largest = [], [], None
-    for value in reversed(points):
-        binding = at(value)
-        job = Job.of(binding, draws, signs)
-        largest = largest or (job.plan, job.blocks)
-        if not job.plan.exact:
-            job = Job.planned(binding, *largest)
-        estimates.append(job.run())
-        bounds.append({name: float(limit) for name, limit in binding.closed_forms().items()})
-    return Sweep(over, tuple(points), tuple(estimates[::-1]), tuple(bounds[::-1]))
+
+    def finished() -> Sweep:
+        done = slice(len(bounds) - 1, None, -1)
+        return Sweep(over, tuple(points[::-1][done]), tuple(estimates[done]), tuple(bounds[done]))
+
+    try:
+        for value in reversed(points):
+            binding = at(value)
+            job = Job.of(binding, draws, signs)
+            largest = largest or (job.plan, job.blocks)
+            if not job.plan.exact:
+                job = Job.planned(binding, *largest)
+            estimates.append(job.run())
+            bounds.append({name: float(limit) for name, limit in binding.closed_forms().items()})
+    except KeyboardInterrupt:
+        raise Interrupted(finished() if bounds else None) from None
+    return finished()
 
 
 def _points(over: Axis, values: Sequence[float] | None, most: int) -> list[Any]:

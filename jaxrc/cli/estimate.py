@@ -4,6 +4,7 @@ __lazy_modules__ = ["matplotlib.figure"]
 
 import contextlib
 import math
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 
 import jaxrc
 from jaxrc._core.errors import InputError
-from jaxrc._core.results import MEANINGS, Estimate, draws_name, rounded_up
+from jaxrc._core.results import MEANINGS, Estimate, rounded_up
 from jaxrc._core.types import Scalar
 from jaxrc._studies.bracket import upper_side
 from jaxrc.classes._search.trust import IN_WORDS
@@ -41,14 +42,8 @@ def run(settings: Settings) -> Outcome:
     law = settings[Draws].law
     limits = {name: getattr(own, name) for name in _LIMITS}
     history: list[Estimate] | None = [] if common.plot and own.picture == "convergence" else None
-    stopped = False
-    try:
-        found = jaxrc.run(cls, data.x, data.y, key=common.seed, history=history, **draws, **limits)
-    except jaxrc.Interrupted as interrupted:
-        if interrupted.estimate is None:
-            raise
-        found, stopped = interrupted.estimate, True
-    signals.hold()
+    options = {"key": common.seed, "history": history, **draws, **limits}
+    found, stopped = so_far(jaxrc.run, cls, data.x, data.y, **options)
     record = as_record(found) | data.record
     rows = _rows("lower" if found.kind == "lower" else "complexity", found)
     bounds: dict[str, Scalar] = {}
@@ -76,13 +71,25 @@ def run(settings: Settings) -> Outcome:
             scores = inputs.make_scores(settings, data)
             return jaxrc.plots.loss(loss, scores, data.x, data.y)
         if own.picture == "suprema":
-            size = min(found.draws, 2**16)
+            size = min(found.draws, 2**16) or None
             return jaxrc.plots.suprema(
                 jaxrc.quantile(cls, data.x, data.y, key=common.seed, draws=size, law=law)
             )
         return jaxrc.plots.convergence(history or [found], bounds)
 
     return Outcome(lines, record, figure, status=2 if failures else 0)
+
+
+def so_far[T](call: Callable[..., T], *arguments: Any, **options: Any) -> tuple[T, bool]:
+    """The result of `call`, and whether a signal cut it short. A later one cannot lose it."""
+    try:
+        return call(*arguments, **options), False
+    except jaxrc.Interrupted as interrupted:
+        if interrupted.estimate is None:
+            raise
+        return interrupted.estimate, True
+    finally:
+        signals.hold()
 
 
 def _critical(settings: Settings) -> Outcome:
@@ -112,7 +119,7 @@ def _rows(title: str, found: Estimate) -> list[tuple[str, str]]:
     if found.stderr:
         rows.append(("  95% interval", " to ".join(map(found.digits, found.interval()))))
     rows.append(("  kind", f"{found.kind}: {MEANINGS[found.kind]}"))
-    rows.append(("  draws", f"{found.draws:,} {draws_name(found.signs, found.law)}"))
+    rows.append(("  draws", found.origin.removesuffix(" draws")))
     figures = {name: value for name, value in found.details.items() if name not in IN_WORDS}
     rows += [(f"  {name}", f"{value:.4g}") for name, value in figures.items()]
     return rows + [("  note", note) for note in found.notes]

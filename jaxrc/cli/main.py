@@ -25,6 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command, config = flags.pop("command"), flags.pop("config")
     if command == "bench" and config is None:
         config = QUICK if flags.get("quick") else STANDARD
+    outcome = None
     with signals.handled():
         try:
             with signals.stoppable():
@@ -35,8 +36,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 with cached() if keep else contextlib.nullcontext():
                     outcome = importlib.import_module(f"jaxrc.cli.{command}").run(settings)
             status = emit(outcome, settings)
-        except KeyboardInterrupt:
-            complain("interrupted")
+        except KeyboardInterrupt as stop:
+            kept = getattr(stop, "__notes__", ["nothing was saved"])[0]
+            complain("interrupted" if outcome else f"interrupted before any result: {kept}")
             status = 130
         except (InputError, OSError, MemoryError) as error:
             complain(f"error: {str(error) or 'out of memory'}")

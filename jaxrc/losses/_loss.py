@@ -1,5 +1,6 @@
 """A loss: a chain of steps that can be evaluated, composed and bounded."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -158,6 +159,20 @@ class Loss:
             labels = np.array([-1.0, 1.0])
         self.check_labels(labels)
         return partial(_apply, self.steps), labels if _uses_labels(self.steps) else None
+
+    def extent(self, rows: int, labels: Array | None) -> tuple[Array, Array] | None:
+        """Each example's least and greatest loss over all scores, if both are proved and finite."""
+        if self.steps[-1].fn is is_wrong:
+            return np.zeros(rows), np.ones(rows)
+        if self.steps[-1].label == "class":
+            return None
+        with contextlib.suppress(InputError):
+            far, later = np.full(rows, np.inf), chain(self.name, *self.steps[self.is_vector :])
+            found = later.constants(-far, far, labels)
+            known = found.evidence == "proved" and not is_traced(found)
+            if known and np.isfinite([found.lo, found.hi]).all():
+                return found.lo, found.hi
+        return None
 
     def constants(
         self,

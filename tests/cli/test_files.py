@@ -10,6 +10,7 @@ import sys
 import pytest
 
 import jaxrc
+from jaxrc._engine.job import Job
 from jaxrc.cli import estimate, main, output
 from tests.cli.conftest import X
 
@@ -137,6 +138,17 @@ def test_a_signal_waits_for_the_result_to_be_saved(folder, monkeypatch, owner, n
     monkeypatch.setattr(owner, name, twice(signal.SIGTERM, getattr(owner, name)))
     assert main(shlex.split("estimate x.npy --output r.json")) == 143
     assert json.loads((folder / "r.json").read_text())["rows"] == 100
+
+
+@pytest.mark.parametrize("done", [0, 2])
+def test_a_sweep_keeps_the_points_that_it_has_finished(capsys, folder, monkeypatch, done):
+    calls = iter([*[Job.run] * done, twice(signal.SIGTERM, Job.run)])
+    monkeypatch.setattr(Job, "run", lambda job: next(calls)(job))
+    assert main(shlex.split("sweep x.npy --over n --values 40,50,60 --output r.json")) == 143
+    assert ("nothing was saved" in capsys.readouterr().err) == (not done)
+    if done:
+        saved = json.loads((folder / "r.json").read_text())
+        assert ([each["n"] for each in saved["results"]], saved["interrupted"]) == ([50, 60], True)
 
 
 def test_a_hangup_is_still_ignored_under_nohup(cli, monkeypatch):

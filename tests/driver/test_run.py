@@ -87,3 +87,25 @@ def test_part_of_an_enumeration_is_no_estimate():
     with pytest.raises(jaxrc.Interrupted) as caught:
         run(Finite(), X[:27], key=0, signs="exhaustive", progress=interrupt)
     assert caught.value.estimate is None
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "blocks"),
+    [(64, 4096, 32), (1, 4096, 32), (2**13, 64, 64), (2**13, 2**14, 128)],
+)
+def test_a_finished_run_of_any_length_goes_on(first, then, blocks, tmp_path):
+    x, path = np.random.default_rng(0).standard_normal((100, 3)), tmp_path / "run.json"
+    jaxrc.run(jaxrc.Finite(), x, key=0, draws=first, checkpoint=path)
+    found = jaxrc.run(jaxrc.Finite(), x, key=0, draws=then, checkpoint=path)
+    whole = jaxrc.estimate(jaxrc.Finite(), x, key=0, draws=max(first, then))
+    assert (found.value, found.blocks) == (pytest.approx(whole.value), blocks)
+
+
+def test_a_short_run_is_kept_until_a_longer_one_has_passed_it(tmp_path, monkeypatch):
+    x, path = np.random.default_rng(0).standard_normal((100, 3)), tmp_path / "run.json"
+    jaxrc.run(jaxrc.Finite(), x, key=0, draws=64, checkpoint=path)
+    saved = path.read_bytes()
+    monkeypatch.setattr("jaxrc._driver.workers.Workers.work", lambda _, *span: interrupt(*span))
+    with pytest.raises(jaxrc.Interrupted):
+        jaxrc.run(jaxrc.Finite(), x, key=0, rtol=1e-3, checkpoint=path)
+    assert path.read_bytes() == saved

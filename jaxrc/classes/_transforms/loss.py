@@ -77,7 +77,13 @@ class Composed(PaddedTransform):
             return Finite().bind(dataclasses.replace(sample, x=self.values(sample)))
         if self._only_weights:
             return weighted_problem(self.loss, self.inner, sample)
-        return ascent_problem(self.model(sample), sample)
+        problem = ascent_problem(self.model(sample), sample)
+
+        def scores() -> ScoreRange:
+            extent = self.loss.extent(sample.rows, sample.y)
+            return problem.scores() if extent is None else ScoreRange(*extent, "proved")
+
+        return dataclasses.replace(problem, scores=scores)
 
     @property
     def tabulated(self) -> bool:
