@@ -3,13 +3,12 @@
     cd docs && python ../scripts/run_page.py tutorial.md
 
 Files go to the working directory, so that command also redraws the tutorial's pictures. A block
-that is followed by one marked `output` must print the same words. Its numbers may be off by a
-factor of 1.5, since training takes another path on a machine that rounds differently.
+that is followed by one marked `output` must print the same words and numbers, but for 1 in a last
+digit. A percentage may be a point off, since training takes another path on another machine.
 """
 
 import contextlib
 import io
-import math
 import re
 import sys
 from pathlib import Path
@@ -17,16 +16,18 @@ from pathlib import Path
 BLOCKS = re.compile(
     r"^```python\n(.*?)^```\n(?:\s*^```output\n(.*?)^```)?", re.DOTALL | re.MULTILINE
 )
-NUMBER = re.compile(r"(\d+\.\d+)")
+NUMBER = re.compile(r"(\d+\.\d+%?)")
 
 
 def alike(printed: str, shown: str) -> bool:
-    """Whether two texts agree, but for small changes in their decimal numbers."""
+    """Whether two texts agree, but for the least changes in their decimal numbers."""
+
+    def close(a: str, b: str) -> bool:
+        room = 1.0 if b.endswith("%") else 10.0 ** -len(b.partition(".")[2])
+        return abs(float(a.rstrip("%")) - float(b.rstrip("%"))) <= 1.001 * room
+
     ours, theirs = NUMBER.split(printed), NUMBER.split(shown)
-    return ours[::2] == theirs[::2] and all(
-        math.isclose(float(a), float(b), rel_tol=1 / 3)
-        for a, b in zip(ours[1::2], theirs[1::2], strict=True)
-    )
+    return ours[::2] == theirs[::2] and all(map(close, ours[1::2], theirs[1::2]))
 
 
 def run(page: Path) -> None:

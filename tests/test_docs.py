@@ -29,10 +29,11 @@ def test_snippets_run_and_links_lead_somewhere(page, monkeypatch, tmp_path):
 
 def test_a_page_that_shows_another_output_fails(tmp_path):
     page = tmp_path / "page.md"
-    page.write_text('```python\nprint("error 0.2")\n```\n\n```output\nerror 0.1\n```\n')
+    page.write_text('```python\nprint("error 0.12")\n```\n\n```output\nerror 0.10\n```\n')
     with pytest.raises(AssertionError, match="shows instead"):
         run(page)
-    assert alike("error 0.11", "error 0.1")
+    assert alike("error 0.11, 4.9%", "error 0.10, 4.2%")
+    assert not alike("5.3%", "4.2%")
     assert not alike("0.1, lower", "0.1, upper")
 
 
