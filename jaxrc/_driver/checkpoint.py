@@ -11,7 +11,7 @@ import msgspec
 from jaxrc._core.errors import InputError
 from jaxrc._core.files import replace_file
 from jaxrc._driver import format1
-from jaxrc._driver.identity import Identity, Witness
+from jaxrc._driver.identity import SETTINGS, Identity, Witness
 from jaxrc._engine.job import Job
 from jaxrc._engine.moments import Moments, Totals, rescaled
 from jaxrc._signs import MAX_BLOCK, MIN_BLOCKS, Plan, Scheme
@@ -116,7 +116,10 @@ class Checkpoint:
             raise self._refusal(f"belongs to a job with different {', '.join(differences)}")
         totals = {name: Moments(*part) for name, part in saved.moments.items()}
         if found > 1 or not saved.blocks:
-            return saved.blocks, rescaled(totals, saved.unit, unit)
+            totals, known = rescaled(totals, saved.unit, unit), SETTINGS in saved.job
+            if known or not saved.blocks or format1.same_sets(totals, self.identity.cls, self.job):
+                return saved.blocks, totals
+            raise self._refusal(f"belongs to a job with different {SETTINGS}")
         if verified := format1.verified(totals, self.identity.cls, self.job):
             return saved.blocks, verified
         self._unverified = text

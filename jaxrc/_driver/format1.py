@@ -15,7 +15,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrc._driver.identity import Identity, digest, numbers
+from jaxrc._driver.identity import Identity, digest, numbers, sets_in
 from jaxrc._engine.crossfit import PREFIX
 from jaxrc._engine.job import Job, block_means
 from jaxrc._engine.moments import Moments, Totals, rescaled
@@ -28,9 +28,9 @@ _ROUNDING = 4e-6
 def differences(saved: dict[str, str], identity: Identity) -> list[str]:
     """The names of the digests that show the file to be another job's."""
     own = identity.digests | {"class": digest(_describe(identity.cls, []))}
-    saved = {"law": "rademacher", "kind": own["kind"]} | saved  # `verified` sees a change of kind
+    saved = {"law": "rademacher"} | saved  # `verified` sees a change of kind
     saved |= {name: saved[name].rpartition(" ")[0] for name in ["signs or block size"]}
-    return [name for name in own if saved[name] != own[name]]
+    return [name for name in own if saved.get(name, own[name]) != own[name]]
 
 
 def verified(saved: Totals, cls: FunctionClass, job: Job) -> Totals | None:
@@ -41,6 +41,20 @@ def verified(saved: Totals, cls: FunctionClass, job: Job) -> Totals | None:
     scale = 1.0 if job.binding.problem.kind == "lower" and not opaque else _scale(value, job)
     fitted = {name: part for name, part in saved.items() if name.startswith(PREFIX)}
     return None if scale is None else rescaled(fitted or {"value": value}, scale, 1.0)
+
+
+def same_sets(saved: Totals, cls: FunctionClass, job: Job) -> bool:
+    """For a file of format 2 with only a witness, which did not show where a set lies.
+
+    That matters under a transform, and then the first blocks tell.
+    """
+    if not cls.nesting or all(each.symmetric or each.fixed_sum for each in sets_in(cls)):
+        return True
+    halves = [part for name, part in saved.items() if name.startswith(f"{PREFIX}value")]
+    halves.sort(key=lambda part: -part.pivot)
+    value = saved.get("value") or functools.reduce(Moments.merge, halves)
+    short = Job.planned(job.binding, job.plan, job.blocks, control=False)  # as a short run was
+    return any(_scale(value, each) == 1 for each in (job, short))
 
 
 def _scale(saved: Moments, job: Job) -> float | None:
@@ -88,7 +102,9 @@ def _describe(value: Any, opaque: list[object], depth: int = 0) -> Iterator[str 
             yield getattr(value, "__qualname__", type(value).__qualname__)
         if inspect.isfunction(value) and package not in ("jax", "jaxrc"):
             with contextlib.suppress(OSError, ValueError):
-                parts = (value.__defaults__, inspect.getclosurevars(value)[:2])
+                closed, read, *_ = inspect.getclosurevars(value)  # `read` comes in any order
+                read = {name: read[name] for name in value.__code__.co_names if name in read}
+                parts = (value.__defaults__, (closed, read))
                 yield "" if package == "optax" else inspect.getsource(value)
     for part in parts if depth < _DEPTH else ():
         yield from _describe(part, opaque, depth + 1)

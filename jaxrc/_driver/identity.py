@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 from collections.abc import Iterable, Iterator
 
+import jax
 import numpy as np
 
 from jaxrc._core.types import Array, ArrayLike
@@ -11,9 +12,11 @@ from jaxrc._data.matrix import Source
 from jaxrc._data.stream import Stream
 from jaxrc._engine.job import Job
 from jaxrc.classes.base import FunctionClass
+from jaxrc.sets import Set
 
 type Witness = list[str | list[float]]
 
+SETTINGS = "class or function"
 _ROUNDING = 2e-5  # of a group's largest value: what another device or release may change
 
 
@@ -40,6 +43,7 @@ class Identity:
             "block_rows": str(plan.group_rows),
             "kind": job.binding.problem.kind,
             "law": job.binding.law.name,
+            SETTINGS: digest(_settings(functions)),
         }
         with job.binding.precision():
             witness = [
@@ -52,9 +56,25 @@ class Identity:
 
     def differences(self, digests: dict[str, str], witness: Witness) -> list[str]:
         """The names of what another job has different."""
+        digests = {SETTINGS: self.digests[SETTINGS]} | digests  # earlier files lack it
         found = [name for name, own in self.digests.items() if digests.get(name) != own]
         alike = len(witness) == len(self.witness) and all(map(_agree, witness, self.witness))
-        return found if alike or "data" in found else [*found, "class or function"]
+        return found if alike or {"data", SETTINGS} & {*found} else [*found, SETTINGS]
+
+
+def sets_in(cls: FunctionClass) -> list[Set]:
+    """The sets that the class holds."""
+    nodes = jax.tree.leaves(cls, lambda node: isinstance(node, Set))
+    return [node for node in nodes if isinstance(node, Set)]
+
+
+def _settings(cls: FunctionClass) -> Iterator[str | bytes]:
+    """Its radii and sets. A witness of these can miss what only a later transform brings out."""
+    yield str([leaf for leaf in jax.tree.leaves(cls) if isinstance(leaf, float)])
+    for each in sets_in(cls):
+        yield type(each).__name__
+        for value in vars(each).values():
+            yield from numbers(value) if isinstance(value, float | int | np.ndarray) else ()
 
 
 def _agree(a: str | list[float], b: str | list[float]) -> bool:

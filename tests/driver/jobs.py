@@ -44,6 +44,12 @@ JOBS = {
     "composed": (compose(losses.logistic(), Linear()), np.float32(X[:31]), {"draws": 4}),
     "black-box": (jaxrc.Parametric(apply, init, jaxrc.sets.Ball(), QUICK), X, {"draws": 16}),
 }
+# Around Linear(weights=Box(0, 1)), in format 2 before it held a digest of the sets.
+PLACED = {
+    "symmetrized-box": (jaxrc.symmetrize, {"draws": 8192}),
+    "symmetrized-box-iid": (jaxrc.symmetrize, {"draws": 2001, "signs": "iid"}),
+    "contracted-box": (lambda cls: contract(losses.squared(), cls), {"draws": 512}),
+}
 
 
 def run(name, path, x=None, **changes):

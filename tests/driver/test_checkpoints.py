@@ -12,7 +12,7 @@ import jaxrc
 from jaxrc import Finite, Kernel, Linear, Parametric, compose, contract, estimate, losses, run
 from jaxrc._driver import checkpoint, format1
 from jaxrc._driver.identity import digest
-from jaxrc.sets import Ball, Frozen, PerLeaf
+from jaxrc.sets import Ball, Box, Frozen, PerLeaf
 from tests.driver import jobs
 from tests.driver.jobs import QUICK, X, Y
 
@@ -83,6 +83,17 @@ def test_format_1_never_lends_its_values_to_another_function(name, tmp_path, mon
         run(Finite(), X, Y, key=3, checkpoint=stored("streamed", 1, tmp_path)[0])
 
 
+@pytest.mark.parametrize("name", jobs.PLACED)
+def test_format_2_without_a_digest_of_the_sets_serves_only_its_own_box(name, tmp_path):
+    path, value, stderr = stored(name, 2, tmp_path)
+    wrap, options = jobs.PLACED[name]
+    options = options | {"key": 3, "checkpoint": path}
+    with pytest.raises(ValueError, match="different class"):
+        run(wrap(Linear(weights=Box(1, 2))), X, Y, **options)
+    found = run(wrap(Linear(weights=Box(0, 1))), X, Y, **options)
+    assert (found.value, found.stderr) == pytest.approx((value, stderr), rel=1e-9)
+
+
 def test_format_1_still_knows_every_built_in_class():
     saved = json.loads(Path(__file__).with_name("format-1").joinpath("classes.json").read_text())
     found = [digest(format1._describe(cls, [])) for cls in jobs.every_built_in()]
@@ -113,6 +124,7 @@ OTHERS = {
     "another class": (Finite(), Linear(norm=1)),
     "a radius": (Linear(1.0), Linear(1.001)),
     "a transform": (Finite(), jaxrc.symmetrize(Finite())),
+    "where a box lies": tuple(jaxrc.symmetrize(Linear(weights=Box(t, t + 1))) for t in (0, 10)),
     "a named kernel": (Kernel(gamma=1.0), Kernel(gamma=1.0001)),
     "a constant in a nested jit": (embedded(1.0), embedded(1.01)),
     "a step in a loss": tuple(compose(lambda s, t=t: s > t, Finite()) for t in (0.6, 0.7)),
