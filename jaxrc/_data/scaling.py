@@ -28,6 +28,10 @@ _CACHED = 2**17  # numbers in a piece that stays in cache between NumPy's passes
 _ROUNDED = "x holds integers that float32 would round: subtract their offset, or call without jit"
 
 
+class TooCoarseError(InputError):
+    """The working precision would lose the result. The engine tries float64, if the data has it."""
+
+
 def float64_if(wanted: bool) -> contextlib.AbstractContextManager[object]:
     """A context in which JAX keeps float64 if `wanted`, and otherwise the caller's setting."""
     return jax.enable_x64(True) if wanted else contextlib.nullcontext()

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,7 +18,7 @@ from jaxrc._core.types import Array, ArrayLike, Scalar
 from jaxrc._data.matrix import Source
 from jaxrc._data.padding import LEAST_ROWS, grid_rows
 from jaxrc._data.sample import Data, Sample, as_array, as_labels, column_names
-from jaxrc._data.scaling import float64_if, host_peak, is_wide, working_dtype
+from jaxrc._data.scaling import TooCoarseError, float64_if, host_peak, is_wide, working_dtype
 from jaxrc._data.stream import worth_streaming
 from jaxrc._signs import RADEMACHER, Law, LawName, law_named
 from jaxrc.classes.base import FunctionClass, Problem, ScoreRange, check_class, prepare
@@ -173,14 +174,20 @@ def bind(
     `traced` says that something besides these arguments is. Without `pad`, the rows are not padded.
     """
     asked = drawn = law_named(law)
-    sample, kept = make_sample(cls, x, y, key, mask, centre=not single)
+    sample, kept = make_sample(cls, _whole(x), _whole(y), key, _whole(mask), centre=not single)
     traced |= sample.traced
-    wide = is_wide(sample.x.dtype) and not (traced or isinstance(sample.x, Source))
-    float64 = wide and cls.wants_float64(1 if single else sample.rows)
+    wide = is_wide(sample.x.dtype) and not traced
+    float64 = wide and not isinstance(sample.x, Source)
+    float64 = float64 and cls.wants_float64(1 if single else sample.rows)
     sample = dataclasses.replace(sample, traced=traced)
     sample = _on_grid(cls, sample) if pad else sample
+    try:
+        with float64_if(float64):
+            problem = prepare(cls, sample)
+    except TooCoarseError:
+        with float64_if(float64 := wide):
+            problem = prepare(cls, sample)
     with float64_if(float64):
-        problem = prepare(cls, sample)
         if asked != RADEMACHER and problem.kind == "upper" and not (problem.any_law or single):
             problem, drawn = _converted(problem, sample.rows), RADEMACHER
         if kept is not None:
@@ -190,6 +197,12 @@ def bind(
     sample = dataclasses.replace(sample, traced=traced or is_traced(problem.solver))
     counted = sample.rows if kept is None else known(kept.sum().astype(float))
     return Binding(cls, problem, sample, counted, column_names(x), float64, asked, drawn)
+
+
+def _whole(data: Any) -> Any:
+    """`data` on every device, if its type spreads it over a mesh. Solvers index rows freely."""
+    spread = isinstance(data, jax.Array) and any((sharding := jax.typeof(data).sharding).spec)
+    return jax.sharding.reshard(data, sharding.update(spec=jax.P())) if spread else data
 
 
 def _on_grid(cls: FunctionClass, sample: Sample) -> Sample:

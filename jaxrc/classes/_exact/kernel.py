@@ -68,7 +68,7 @@ class Kernel(FunctionClass):
     gamma: Scalar | None = None
     degree: int = static(default=3)
     coef0: Scalar = 1.0
-    needs_loss = pads = any_law = True
+    symmetric = needs_loss = pads = any_law = True
 
     def __post_init__(self) -> None:
         if not callable(self.kernel):

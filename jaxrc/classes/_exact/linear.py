@@ -130,6 +130,10 @@ class Linear(FunctionClass):
             long_draws=long,
         )
 
+    @property
+    def symmetric(self) -> bool:
+        return self.weights.symmetric
+
     def model(self, sample: Sample) -> Modelled:
         shape = weight_shape(self.outputs, sample.columns)
         intercept = nonnegative("intercept", self.intercept)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import math
+import os
 from collections.abc import Callable, Iterable
 from typing import Self
 
@@ -19,7 +20,9 @@ from jaxrc._core.pytree import pytree, static
 from jaxrc._core.results import Kind
 from jaxrc._core.tracing import divisor, held
 from jaxrc._core.types import Array, Scalar
+from jaxrc._data.matrix import Source
 from jaxrc._data.sample import Sample
+from jaxrc._data.stream import worth_streaming
 from jaxrc._signs import Signs
 from jaxrc.classes.base import (
     MAX_NESTING,
@@ -28,12 +31,13 @@ from jaxrc.classes.base import (
     ScoreRange,
     Solver,
     Suprema,
+    Transform,
     check_class,
     prepare,
     solved,
 )
 
-MAX_MEMBERS = 64
+MAX_MEMBERS, MAX_PARTS = 64, 1024
 _EVIDENCE = ("exact", "proved", "sampled")
 
 
@@ -55,6 +59,8 @@ class Combination(FunctionClass):
             raise InputError(f"combine from 1 to {MAX_MEMBERS} classes, not {len(members)}")
         if max(each.nesting for each in members) >= MAX_NESTING:
             raise InputError(f"transforms can be nested {MAX_NESTING} deep at most")
+        if (parts := sum(map(_parts, members))) > MAX_PARTS:
+            raise InputError(f"unions and sums hold {MAX_PARTS:,} classes in all, not {parts:,}")
         if len({each.take(np.zeros((2, 2)), slice(1)).shape for each in members}) > 1:
             raise InputError("these classes cannot share one x: only some take it as a Gram matrix")
         return members[0] if len(members) == 1 else cls(tuple(members))
@@ -121,8 +127,21 @@ class Combination(FunctionClass):
         same = all(new is old for new, old in zip(members, self.members, strict=True))
         return self if same else dataclasses.replace(self, members=members)
 
+    def check_memory(self, sample: Sample, each: int) -> None:
+        """Refuse if the classes in it cannot all have `each` bytes for every entry of `x`."""
+        needed = each * _parts(self) * math.prod(sample.x.shape)
+        if hasattr(os, "sysconf") and needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf(
+            "SC_PAGE_SIZE"
+        ):
+            raise InputError(
+                f"the combined classes each need a copy of x, {needed / 1e9:,.0f} GB in all, which "
+                "is more than this machine has: use fewer classes, rows or columns"
+            )
+
     def problems(self, sample: Sample) -> list[Problem]:
         """Each member on the sample."""
+        if not (self.takes_sources and (isinstance(sample.x, Source) or worth_streaming(sample.x))):
+            self.check_memory(sample, 4)
         found = [prepare(each, sample) for each in self.members]
         if len({(each.outputs, each.pooled) for each in found}) > 1:
             outputs = ", ".join(f"{p.outputs}{' under one loss' * p.pooled}" for p in found)
@@ -226,6 +245,13 @@ def mean_details(found: list[Suprema]) -> dict[str, jax.Array]:
         for name, value in (each.details or {}).items():
             parts.setdefault(name, []).append(value.astype(each.plus.dtype))
     return {name: jnp.stack(values).mean(0) for name, values in parts.items()}
+
+
+def _parts(cls: FunctionClass) -> int:
+    """How many classes it is made of, through any transforms."""
+    if isinstance(cls, Combination):
+        return sum(map(_parts, cls.members))
+    return _parts(cls.inner) if isinstance(cls, Transform) else 1
 
 
 def _listed(words: Iterable[str | None]) -> str | None:

@@ -10,13 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrc._core.errors import InputError
+from jaxrc._core.errors import InputError, NoProofError
 from jaxrc._core.keys import Words
 from jaxrc._core.numerics import norm
 from jaxrc._core.pytree import pytree
-from jaxrc._core.tracing import arrays_for, known
-from jaxrc._core.types import Array
+from jaxrc._core.tracing import arrays_for, known, require
+from jaxrc._core.types import Array, Scalar
 from jaxrc._data.sample import Sample
+from jaxrc._data.scaling import TooCoarseError, is_wide, working_dtype
 from jaxrc._signs import Signs
 from jaxrc.classes._exact.finite import Finite
 from jaxrc.classes._transforms.combination import (
@@ -30,6 +31,11 @@ from jaxrc.classes._transforms.combination import (
 )
 from jaxrc.classes.base import FunctionClass, Problem, ScoreRange, Suprema, prepare
 from jaxrc.losses import Loss
+
+_FAR_OFF = (
+    "the functions of this union share an offset so large that rounding hides their differences: "
+    "subtract it, or pass x as a float64 array"
+)
 
 
 def union(*classes: FunctionClass) -> FunctionClass:
@@ -65,7 +71,12 @@ class Union(Combination):
             )
 
         if self.lower() is self and all(each.kind != "upper" for each in problems):
-            return joined(problems, sample, _Largest, scores)
+            problem = joined(problems, sample, _Largest, scores)
+            if problem.kind != "unbiased" or not sample.centre:
+                return problem
+            if any(each.symmetric for each in self.members):  # it holds 0, so nothing is far off
+                return problem
+            return dataclasses.replace(problem, unit=problem.unit * _resolved(scores, sample))
         lo, hi, evidence = scores()
         others = min(len(problems) - 1, 2 * math.log(len(problems)))
         reach = (hi - lo) / 2 * math.sqrt(others * problems[0].values_each)
@@ -99,6 +110,7 @@ class Union(Combination):
         return self.changed(lambda each: each.piecewise(change))
 
     def values(self, sample: Sample, vector: bool = False) -> Array:
+        self.check_memory(sample, 2 * max(sample.x.dtype.itemsize, 4))  # apart, then together
         parts = [each.values(sample, vector) for each in self.members]
         xp, dtype = arrays_for(parts), np.result_type(*(part.dtype for part in parts))
         return xp.concatenate([xp.asarray(part, dtype) for part in parts], 1)
@@ -106,6 +118,20 @@ class Union(Combination):
     def witness(self, sample: Sample) -> list[str | Array]:
         exact = prepare(self, sample).kind == "unbiased"  # then its suprema show the offsets too
         return super().witness(sample) + (FunctionClass.witness(self, sample) if exact else [])
+
+
+def _resolved(scores: Callable[[], ScoreRange], sample: Sample) -> Scalar:
+    """A factor of 1, if an offset that the members share leaves digits for their differences."""
+    try:
+        lo, hi, _ = scores()
+    except NoProofError:
+        return 1.0
+    dtype = working_dtype(sample.x.dtype)
+    error, width = np.finfo(dtype).eps * abs(lo / 2 + hi / 2).mean(), (hi - lo).mean()
+    finer = dtype == np.float32 and is_wide(sample.x.dtype) and not sample.traced
+    if finer and error > 2**-18 * width:
+        raise TooCoarseError(_FAR_OFF)
+    return require(error <= 2**-11 * width, _FAR_OFF)
 
 
 @pytree

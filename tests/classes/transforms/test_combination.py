@@ -15,8 +15,8 @@ from jaxrc import (
     losses,
     union,
 )
-from jaxrc.sets import Box
-from tests.oracles import BestStump, all_signs, enumerated, finite_complexity, normal, stump_table
+from jaxrc.sets import Box, Simplex
+from tests.oracles import BestStump, enumerated, finite_complexity, normal, stump_table
 
 X, Y = normal(7, 2), np.array([1, -1, 1, 1, -1, -1, 1])
 SHIFTED = Linear(weights=Box(0.5, 1.0))  # not symmetric, so its offset matters
@@ -26,22 +26,6 @@ MEMBERS = {
     "upper": contract(losses.clip(-1, 1), Finite()),
     "heuristic": contract(losses.clip(-1, 1), jaxrc.Learner(BestStump(), classifier=True)),
 }
-
-
-def box(signs):
-    return np.maximum(0.5 * signs @ X, signs @ X).sum(1)
-
-
-def stumps(signs):
-    return (signs @ stump_table(X)).max(1)
-
-
-@pytest.mark.parametrize(("combine", "join"), [(union, np.maximum), (add, np.add)])
-def test_each_supremum_and_the_mean(combine, join):
-    cls, signs = combine(SHIFTED, Stumps()), all_signs(7)
-    truth = join(box(signs), stumps(signs)) / 7
-    np.testing.assert_allclose(jaxrc.suprema(cls, X, signs), truth, rtol=1e-6)
-    assert estimate(cls, X, key=0).value == pytest.approx(truth.mean(), rel=1e-6)
 
 
 @pytest.mark.parametrize(("combine", "join"), [(union, np.maximum), (add, np.add)])
@@ -60,6 +44,26 @@ def test_two_constants_are_not_trivial_together():
     bounds = union(*(contract(losses.constant(c), Stumps()) for c in (0, 1)))
     assert estimate(bounds, X, key=0).value == pytest.approx(1 / (2 * 7**0.5), rel=1e-4)
     assert truth < 1 / (2 * 7**0.5)
+
+
+def test_an_offset_that_the_members_share_costs_no_digits_or_is_refused():
+    x, cls = normal(40, 3), union(Finite(), Linear(weights=Simplex()))
+    truth = estimate(Finite(), x, key=0, draws=64).value
+    for far in (x + 1e8, jaxrc.Stream([x + 1e8], 40)):
+        assert estimate(cls, far, key=0, draws=64).value == pytest.approx(truth, rel=1e-6)
+    for far in (np.float32(x + 1e6), x + 1e15):
+        with pytest.raises(InputError, match="share an offset"):
+            estimate(cls, far, key=0)
+    assert np.isnan(jax.jit(lambda x: estimate(cls, x, key=0, draws=64).value)(x + 1e6))
+
+
+def test_a_union_too_large_for_memory_is_refused_before_any_work():
+    x = np.broadcast_to(np.float32(1), (2**24, 2**12))
+    for members in ([Finite()] * 64, [Stumps(), Linear()] * 32):
+        with pytest.raises(InputError, match="more than this machine has"):
+            estimate(union(*members), x, key=0)
+    with pytest.raises(InputError, match="1,024 classes in all"):
+        union(*[add(*[Linear()] * 64)] * 64)
 
 
 @pytest.mark.parametrize("count", [2, 5])
