@@ -35,7 +35,8 @@ def critical_radius(
     """The largest level r at which the complexity of `localize(cls, r)` is at least r.
 
     A level is a mean square, and r lies between 0 and 1. All levels share their signs.
-    The result has the kind of those estimates, and its error bar is theirs carried to the crossing.
+    The result is "unbiased" if they are enumerated. If they are drawn it is "heuristic", since
+    noisy curves need not cross at r on average; its error bar is theirs carried to the crossing.
     It is 0 if a finite class has no such level. It cannot go under `jit`.
 
     Args:
@@ -86,7 +87,8 @@ def critical_radius(
         start = top if cls.tabulated else radius or top
         stderr = abs(crossing(_ERRORS, start) - crossing(-_ERRORS, start)) / (2 * _ERRORS)
     rounding = 2 * radius * float(like.rounding / like.value) if radius else 0.0
-    return dataclasses.replace(like, value=radius, stderr=stderr, rounding=rounding)
+    kind = like.kind if like.enumerated else "heuristic"
+    return dataclasses.replace(like, value=radius, stderr=stderr, rounding=rounding, kind=kind)
 
 
 @pytree
@@ -95,7 +97,7 @@ class _Remembered(Localized):
 
     shared: list[Callable[[Scalar], Problem]] = static()
 
-    def at_levels(self, sample: Sample) -> Callable[[Scalar], Problem]:
+    def at_levels(self, sample: Sample, many: bool = True) -> Callable[[Scalar], Problem]:
         if not self.shared:
-            self.shared.append(super().at_levels(sample))
+            self.shared.append(super().at_levels(sample, many))
         return self.shared[0]

@@ -1,5 +1,7 @@
 """The functions of a class that are small on the sample."""
 
+__lazy_modules__ = ["scipy.linalg.lapack"]
+
 import dataclasses
 import functools
 import math
@@ -11,13 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.tree_util import Partial
+from scipy.linalg.lapack import dgejsv
 
 from jaxrc._core.checks import nonnegative
 from jaxrc._core.compiling import compiled
 from jaxrc._core.device import profile
 from jaxrc._core.errors import InputError
 from jaxrc._core.keys import Words
-from jaxrc._core.numerics import matmul, root, root_control, rounding_room
+from jaxrc._core.numerics import ceil_pow2, matmul, root, root_control, rounding_room
 from jaxrc._core.pytree import pytree, settle
 from jaxrc._core.tracing import arrays_for, divisor, held, in_units, is_traced, known, require
 from jaxrc._core.types import Array, Index, Scalar
@@ -32,6 +35,10 @@ from jaxrc.classes._exact.gram_checks import NOT_PSD
 from jaxrc.classes.base import FunctionClass, PaddedTransform, Problem, ScoreRange, Solver, Suprema
 
 MAX_ENTRIES = 2**27
+_TOO_FINE = (
+    "localize cannot resolve this level: the class is so much longer in some directions than in "
+    "others that rounding hides the short ones. Standardise the columns of x, or lower the radius"
+)
 
 
 class EmptyError(InputError):
@@ -75,14 +82,14 @@ class Localized(PaddedTransform):
     def bind(self, sample: Sample) -> Problem:
         return self.at_levels(sample)(nonnegative("level", self.level))
 
-    def at_levels(self, sample: Sample) -> Callable[[Scalar], Problem]:
-        """The problem at any level, after the work that all levels share."""
+    def at_levels(self, sample: Sample, many: bool = False) -> Callable[[Scalar], Problem]:
+        """The problem at any level, after the work that all share. `many` share programs too."""
         if not self.tabulated:
             return functools.partial(_ball_problem, sample, *_axes(self.inner, sample))
         table = self.inner.values(sample)
         squares = _mean_squares(table, sample.kept)
         return lambda level: Finite().bind(
-            dataclasses.replace(sample, x=_within(table, squares, level))
+            dataclasses.replace(sample, x=_within(table, squares, level, many))
         )
 
     @property
@@ -119,8 +126,8 @@ def _mean_squares(table: Array, kept: Array | None) -> Annotated[Array, "functio
     return valid * sums / counts.sum() * (1 - rounding_room(dtype))
 
 
-def _within(table: Array, squares: Array, level: Scalar) -> Array:
-    """The columns within the level. A trace cannot drop the others, so it repeats one of these."""
+def _within(table: Array, squares: Array, level: Scalar, many: bool = False) -> Array:
+    """The columns within the level. Repeats fill a trace's shape, or one that `many` can share."""
     inside = squares <= level
     if not is_traced(inside):
         if not inside.any():
@@ -128,7 +135,10 @@ def _within(table: Array, squares: Array, level: Scalar) -> Array:
                 f"no function has a mean square of {level:g} or less on this sample: the least is "
                 f"{squares.min():.6g}"
             )
-        return table[:, inside]
+        found = np.flatnonzero(inside)
+        return table[
+            :, np.resize(found, min(ceil_pow2(len(found)), len(inside))) if many else found
+        ]
     table = jnp.asarray(table, working_dtype(table.dtype))
     stand_in = jnp.where(inside.any(), table[:, inside.argmax(), None], jnp.nan)
     return jnp.where(inside[None], table, stand_in)
@@ -137,6 +147,7 @@ def _within(table: Array, squares: Array, level: Scalar) -> Array:
 def _axes(cls: FunctionClass, sample: Sample) -> tuple[jax.Array, Array, Scalar]:
     """The ellipsoid of values: its orthonormal axes, their lengths, and the lengths' unit.
 
+    The lengths have three rows: as found, and the least and the most that rounding leaves possible.
     A low level is decided by the short axes, so outside a trace they are found in float64. Any
     padding is of zeros.
     """
@@ -155,23 +166,36 @@ def _axes(cls: FunctionClass, sample: Sample) -> tuple[jax.Array, Array, Scalar]
         matrix = matrix * kept[:, None] * (kept[None] if squared else 1)
     if squared:
         sizes, axes = xp.linalg.eigh(matrix)
-        unit = unit * require(sizes[0] >= -1e-2 * sizes.sum(), NOT_PSD)
+        unit, scales = unit * require(sizes[0] >= -1e-2 * sizes.sum(), NOT_PSD), sizes[-1]
     else:
-        axes, sizes = _singular(matrix)
-    real = sizes > 4 * xp.finfo(matrix.dtype).eps * sizes.max()
-    lengths = xp.where(real, xp.where(real, sizes, 1) ** (0.5 if squared else 1), 0)
+        axes, sizes, scales = _singular(matrix)
+    noise = xp.finfo(matrix.dtype).eps * scales
+    real, hidden = sizes > 4 * noise, xp.minimum(abs(sizes), 4 * noise) + noise / len(sizes)
+    least, most = (sizes - noise) * (sizes > 64 * noise), xp.where(real, sizes + noise, hidden)
+    sizes = xp.stack([sizes * real, held(least), held(most)])
+    lengths = xp.where(sizes > 0, xp.where(sizes > 0, sizes, 1) ** (0.5 if squared else 1), 0)
     count = sample.height if squared else min(sample.height, matrix.shape[1])
-    return jnp.asarray(padded(axes, (sample.height, count)), dtype), padded(lengths, (count,)), unit
+    axes = jnp.asarray(padded(axes, (sample.height, count)), dtype)
+    return axes, padded(lengths, (3, count)), unit
 
 
-def _singular(matrix: Array) -> tuple[Array, Array]:
-    """The left singular vectors and the singular values."""
-    if isinstance(matrix, np.ndarray) and len(matrix) > 2 * matrix.shape[1]:
+def _singular(matrix: Array) -> tuple[Array, Array, Array]:
+    """The left singular vectors, the singular values, and the sizes at which those were rounded."""
+    xp, tall = arrays_for(matrix), len(matrix) >= matrix.shape[1]
+    if xp is np and len(matrix) > 2 * matrix.shape[1]:
         # Several times quicker, with eight digits left if no axis is far shorter than the rest.
         squares, turn = np.linalg.eigh(matrix.T @ matrix)
         if squares[0] > 1e-8 * squares[-1]:
-            return matrix @ (turn / squares**0.5), squares**0.5
-    return tuple(arrays_for(matrix).linalg.svd(matrix, full_matrices=False)[:2])
+            return matrix @ (turn / squares**0.5), squares**0.5, squares[-1] ** 0.5
+    if xp is np and (peaks := abs(matrix).max(0)).max() > 1e8 * peaks[peaks > 0].min(initial=1):
+        # Jacobi's method is slower, but rounds each column at its own size.
+        sizes, *sides, (above, below, *_), _, _ = dgejsv(
+            matrix if tall else matrix.T, joba=2, jobp=0
+        )
+        axes, turn = sides if tall else sides[::-1]
+        return axes, sizes * (above / below), np.linalg.norm(matrix, axis=0) @ abs(turn)
+    axes, sizes, _ = xp.linalg.svd(matrix, full_matrices=False)
+    return axes, sizes, sizes[0]
 
 
 def _ball_problem(
@@ -181,8 +205,10 @@ def _ball_problem(
     rows = sample.rows if sample.kept is None else known(sample.kept.sum().astype(float))
     # The class is the part of the ellipsoid inside the sphere of radius `reach`.
     lengths, reach = xp.asarray(lengths) * unit, rows**0.5 * level**0.5
-    least = xp.minimum(lengths, reach)
+    (least, shortest, longest), lengths = xp.minimum(lengths, reach), lengths[0]
     size = divisor(known(held(least.max())))
+    low, high = (((each / size) ** 2).sum() for each in (shortest, longest))
+    valid = require(high - low <= xp.finfo(least.dtype).eps ** (1 / 3) * low, _TOO_FINE)
     parts = [(least / xp.where(least > 0, whole, 1)) ** 2 for whole in (reach, lengths)]
     parts = [(least / size) ** 2, *(xp.where(least > 0, part, 1) for part in parts)]
     shape = _Lens(*(jnp.asarray(part, axes.dtype) for part in parts))
@@ -195,7 +221,7 @@ def _ball_problem(
         _LensSolver(DeviceMatrix(axes, dtype=axes.dtype), shape),
         "unbiased",
         scores,
-        size,
+        size * valid,
         checked=True,
         largest_block=2048,
     )

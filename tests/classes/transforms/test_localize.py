@@ -32,14 +32,28 @@ def test_each_supremum_of_a_ball(level):
 
 
 def test_the_two_extremes_at_any_scale():
-    x = np.column_stack([X, X[:, 1]])
-    for radius, level in [(1e30, 0.25), (1.0, 1e-60)]:
+    for x, radius, level in [(X, 1e30, 0.25), (X, 1.0, 1e-60), (X[:, [0, 1, 1]], 1e6, 0.25)]:
         found = estimate(localize(Linear(radius), level), np.float32(x), key=0).value
         assert found == pytest.approx(projected(x) * np.sqrt(9 * level), rel=1e-5)
     whole = estimate(Kernel(), X, key=0).value
     assert estimate(localize(Kernel(), 1e300), X, key=0).value == pytest.approx(whole)
     assert estimate(localize(Linear(), 0), X, key=0).value == 0
     assert estimate(localize(Linear(), 1), 0 * X, key=0).value == 0
+
+
+@pytest.mark.parametrize("columns", [3, 12])
+def test_short_axes_are_kept_beside_very_long_ones(columns):
+    x = 100 * normal(9, columns)  # every axis passes the level, so only their span matters
+    found = estimate(localize(Linear(), 0.01), x * np.geomspace(1, 1e24, columns), key=0)
+    assert found.value == pytest.approx(projected(x) * np.sqrt(9 * 0.01), rel=1e-6)
+
+
+def test_short_axes_that_rounding_hides_are_refused():
+    x = X * [1e9, 1, 1]
+    for cls, data in [(Kernel("poly"), x), (Linear(1e30), X[:, [0, 1, 1]])]:
+        with pytest.raises(InputError, match="Standardise the columns"):
+            estimate(localize(cls, 0.01), data, key=0)
+    assert np.isnan(jax.jit(lambda x: estimate(localize(Linear(), 0.01), x, key=0).value)(x))
 
 
 @pytest.mark.parametrize(("cls", "x"), [(Kernel(), X), (Finite(), TABLE[:9])], ids=["rbf", "table"])
@@ -82,6 +96,7 @@ def test_the_critical_radius_of_a_ball():
     truth = brentq(lambda r: estimate(localize(Kernel(), r), X, key=0).value - r, 1e-6, 1)
     assert critical_radius(Kernel(), X, key=0).value == pytest.approx(truth)
     drawn = critical_radius(Kernel(), X, key=0, signs="iid", draws=256)
+    assert (found.kind, drawn.kind) == ("unbiased", "heuristic")
     assert 0 < drawn.stderr < 0.02 * truth
     assert_covers(drawn, truth)
     assert critical_radius(Linear(0), X, key=0).value == 0
@@ -95,6 +110,14 @@ def test_the_critical_radius_of_a_table_is_its_largest_crossing():
     truth = max(value for level, value in steps if value >= level)
     assert critical_radius(Finite(), table, key=0).value == pytest.approx(truth)
     assert critical_radius(Finite(), 0.9 + table / 100, key=0).value == 0
+
+
+def test_the_levels_of_a_table_share_their_programs(compiles):
+    table = normal(40, 256) * np.geomspace(0.02, 1, 256)
+    found = critical_radius(Finite(), table, key=0, draws=256)
+    assert len(compiles) <= 4
+    at_it = estimate(localize(Finite(), found.value), table, key=0, draws=256)
+    assert at_it.value == pytest.approx(found.value, abs=at_it.stderr / 50)
 
 
 def test_no_bound_on_risks_follows():
