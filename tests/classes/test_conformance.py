@@ -1,9 +1,12 @@
-"""Every class, under every transform, through every entry point.
+"""Every class, under every transform, through the studies and certificates.
 
 A class joins with a line in CLASSES: the class, its `x`, and the values of its functions on the
-sample, one to a column. For an infinite class those are a fine grid of its members.
+sample, one to a column. For an infinite class those are a fine grid of its members. A line in
+ANSWERS says what it must give. The oracle covers other data, masks, checkpoints and devices.
 """
 
+import functools
+import itertools
 import re
 
 import jax
@@ -62,6 +65,23 @@ CLASSES = {
     "black box": (black_box(lambda w, x: jnp.sin(x @ w) + 0.2), X, np.sin(X @ DISC) + 0.2),
 }
 
+# The kind of its estimate, alone, under compose and under contract; whether it has a radius to
+# sweep; and the refusal of a certificate, without a loss and with one.
+SCORES, UNPROVED, LOCAL = "needs a bounded loss", "cannot back a cert", "fixed before the sample"
+ANSWERS = {
+    "finite": ("unbiased", "unbiased", "upper", False, None, None),
+    "box": ("unbiased", "lower", "upper", False, SCORES, None),
+    "kernel": ("unbiased", "lower", "upper", True, SCORES, None),
+    "thresholds": ("unbiased", "unbiased", "upper", False, None, None),
+    "stumps": ("unbiased", "unbiased", "upper", False, SCORES, None),
+    "learner": ("lower", "lower", "heuristic", False, SCORES, UNPROVED),
+    "union": ("unbiased", "unbiased", "upper", False, SCORES, None),
+    "add": ("unbiased", "lower", "upper", True, SCORES, None),
+    "local": ("unbiased", "unbiased", "upper", False, LOCAL, LOCAL),
+    "mlp": ("lower", "lower", "upper", True, SCORES, None),
+    "tangent": ("unbiased", "lower", "upper", True, SCORES, None),
+    "black box": ("lower", "lower", "upper", True, SCORES, None),
+}
 LOSS = losses.ramp(2.0)
 
 
@@ -86,7 +106,14 @@ class Case:
         (self.inner, self.x, values), (wrap, change) = CLASSES[name], TRANSFORMS[transform]
         self.cls, self.values = wrap(self.inner), change(np.asarray(values, float))
         self.suprema = (all_signs(N) @ self.values).max(1) / N
-        self.found = estimate(self.cls, self.x, Y, key=0)
+        alone, composed, contracted, self.has_radius, plain, with_loss = ANSWERS[name]
+        self.kind = {"compose": composed, "contract": contracted}.get(transform, alone)
+        self.refusal = with_loss if transform in ("compose", "contract") else plain
+        self.proved = with_loss != UNPROVED
+
+    @functools.cached_property
+    def found(self):
+        return estimate(self.cls, self.x, Y, key=0)
 
     def check(self, found, truth):
         """That `found` stands to `truth` as its kind says."""
@@ -98,30 +125,29 @@ class Case:
 
 
 @pytest.fixture(
-    scope="module", params=[(c, t) for c in CLASSES for t in TRANSFORMS], ids=" under ".join
+    scope="module", params=list(itertools.product(CLASSES, TRANSFORMS)), ids=" under ".join
 )
 def case(request):
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
         yield Case(*request.param)
 
 
-def test_estimate_run_and_sweep(case, tmp_path):
+def test_estimate_and_a_sweep_over_rows(case):
+    assert case.found.kind == case.kind
     case.check(case.found, case.suprema.mean())
-    for _ in range(2):  # the second run only reads the checkpoint
-        found = jaxrc.run(case.cls, case.x, Y, key=0, checkpoint=tmp_path / "run.json")
-        assert found.value == pytest.approx(case.found.value, rel=1e-6)
     (point,) = jaxrc.sweep(case.cls, case.x, Y, over="n", values=[N], key=0).estimates
     assert (point.value, point.kind) == (case.found.value, case.found.kind)
 
 
 def test_a_sweep_over_the_radius_or_its_refusal(case):
-    try:
-        found = jaxrc.sweep(case.cls, case.x, Y, over="radius", values=[0, 1], key=0).estimates
-    except jaxrc.InputError as error:
-        assert "has no radius to sweep" in str(error)  # noqa: PT017
-    else:
+    options = {"over": "radius", "values": [0, 1], "key": 0}
+    if case.has_radius:
+        found = jaxrc.sweep(case.cls, case.x, Y, **options).estimates
         assert found[0].value < 0.9 * found[1].value
         assert found[1].value == pytest.approx(case.found.value, rel=1e-5)
+    else:
+        with pytest.raises(jaxrc.InputError, match="has no radius to sweep"):
+            jaxrc.sweep(case.cls, case.x, Y, **options)
 
 
 def test_bracket(case):
@@ -129,44 +155,49 @@ def test_bracket(case):
     assert found.lower.kind in ("unbiased", "lower")
     case.check(found.lower, truth)
     assert found.upper.kind in ("unbiased", "upper")
-    if found.upper.value == np.inf:
-        assert found.upper.notes
-    else:
+    if case.proved:
         case.check(found.upper, truth)
+    else:
+        assert found.upper.value == np.inf
+        assert found.upper.notes
 
 
 def test_quantile(case):
     found = jaxrc.quantile(case.cls, case.x, Y, key=0, level=0.7)
-    if case.found.kind in ("unbiased", "lower"):
-        assert found.kind == case.found.kind
+    if case.kind in ("unbiased", "lower"):
+        assert found.kind == case.kind
         room = 2 * GRID * np.abs(case.suprema).max()
         np.testing.assert_allclose(np.sort(found.suprema), np.sort(case.suprema), atol=room)
     else:
         assert found.kind == "heuristic"
 
 
-def test_a_mask_under_jit_and_bad_values(case):
-    call = jax.jit(lambda cls, x, y, mask: estimate(cls, x, y, key=0, mask=mask))
-    x = case.x.copy()
-    x[1] = np.nan
-    truth = (all_signs(N - 1) @ case.values[KEPT]).max(1).mean() / (N - 1)
-    found = call(case.cls, x, Y, KEPT)
-    assert found.kind == case.found.kind
-    case.check(found, truth)
-    assert np.isnan(call(case.cls, x, Y, np.ones(N, bool)).value)
+def spoilt(x):
+    return np.where(KEPT[:, None], x, np.nan)
+
+
+def test_bad_values_are_refused(case):
     with pytest.raises(jaxrc.InputError, match="NaN"):
-        jaxrc.bracket(case.cls, x, Y, key=0)
+        jaxrc.bracket(case.cls, spoilt(case.x), Y, key=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "transform"),
+    [*((name, "itself") for name in CLASSES), ("box", "compose"), ("stumps", "contract")],
+)
+def test_under_jit_bad_values_give_nan_unless_they_are_masked(name, transform):
+    call = jax.jit(lambda cls, x, y, mask: estimate(cls, x, y, key=0, mask=mask))
+    case = Case(name, transform)
+    truth = (all_signs(N - 1) @ case.values[KEPT]).max(1).mean() / (N - 1)
+    case.check(call(case.cls, spoilt(case.x), Y, KEPT), truth)
+    assert np.isnan(call(case.cls, spoilt(case.x), Y, np.ones(N, bool)).value)
 
 
 def test_certify_or_its_refusal(case):
     options = {"key": 0, "loss_range": (-9, 9), "inequality": "bousquet"}
     options["chosen_without_sample"] = True
-    proved = jaxrc.bracket(case.cls, case.x, Y, key=0).upper.value < np.inf
-    if case.inner.depends_on_sample:
-        with pytest.raises(jaxrc.InputError, match="fixed before the sample"):
-            jaxrc.certify(case.cls, case.x, Y, **options)
-    elif case.cls.needs_loss or not proved:
-        with pytest.raises(jaxrc.InputError, match=r"needs a bounded loss|cannot back a cert"):
+    if case.refusal:
+        with pytest.raises(jaxrc.InputError, match=case.refusal):
             jaxrc.certify(case.cls, case.x, Y, **options)
     else:
         found = jaxrc.certify(case.cls, case.x, Y, **options)

@@ -73,7 +73,7 @@ class Weights(NamedTuple):
 
 
 def weights(pick, outputs, form=None):
-    form = form or pick("ball", "box", "box", "simplex", "simplex", "spectral", "rows")
+    form = form or pick("ball", "box", "box", "box", "simplex", "spectral", "rows")
     if form == "box":
         lo = pick.setting(0.0, 10.0, -1.0, -0.5, 2.0**20, 2.0**20 + 1)
         hi = lo + pick.setting(1.0, 2.0) * pick(1, 1 + np.arange(pick.columns))
@@ -117,6 +117,10 @@ def linear(pick, outputs, form=None):
 
 def euclidean(pick, outputs):
     return linear(pick, outputs, "euclidean")
+
+
+def mixture(pick, outputs):
+    return linear(pick, outputs, "simplex")
 
 
 def kernel(pick, outputs):
@@ -329,7 +333,7 @@ def symmetrize(pick, depth, outputs):
 
 
 def _combined(pick, depth, outputs, name, kept):
-    if pick(True, False):  # as in a choice among models, which are often much alike
+    if pick(True, True, False):  # as in a choice among models, which are often much alike
         a, b = pick.twins(lambda: generate(pick, depth, outputs))
     else:
         a, b = (generate(pick, each, outputs) for each in (depth, pick(0, 0, depth)))
@@ -376,10 +380,10 @@ def localize(pick, depth, outputs):
 
 
 # How often each is picked. Searches take the longest to compile.
-LEAVES = {finite: 6, linear: 9, euclidean: 1, kernel: 2, stumps: 2, learner: 1}
+LEAVES = {finite: 5, linear: 8, mixture: 5, euclidean: 1, kernel: 2, stumps: 2, learner: 1}
 LEAVES |= {tangent: 1, parametric: 1, mlp: 1}
-WITH_OUTPUTS = (linear, tangent, parametric)
-TRANSFORMS = {symmetrize: 2, union: 3, add: 1, localize: 2, compose: 2, contract: 2}
+WITH_OUTPUTS = (linear, mixture, tangent, parametric)
+TRANSFORMS = {symmetrize: 3, union: 5, add: 1, localize: 2, compose: 3, contract: 2}
 
 
 def generate(pick, depth, outputs):

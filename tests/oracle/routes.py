@@ -137,7 +137,7 @@ def _on_mesh(axis, jitted, q, data):
 
 
 ROUTES = {
-    "eager": Route(eager, odds=4),
+    "eager": Route(eager, odds=2),
     "after another": Route(after_another, odds=2),
     "suprema": Route(suprema),
     "jit": Route(jit, traced=True),
@@ -145,7 +145,7 @@ ROUTES = {
     "mask under jit": Route(mask_under_jit, traced=True, masked=True),
     "run": Route(run),
     "resumed": Route(resumed),
-    "foreign checkpoint": Route(foreign_checkpoint, odds=4),
+    "foreign checkpoint": Route(foreign_checkpoint, odds=8),
     "stream": Route(stream, needs="sources"),
     "sparse": Route(sparse, needs="sources"),
     "sharded rows": Route(sharded_rows, needs="sources"),

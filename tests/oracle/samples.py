@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 import polars
 
-# Few shapes, since each compiles anew. From 33 rows up, rows are padded.
-ROWS, COLUMNS = (5, 8, 13, 14, 37, 41), (2, 3)
-DTYPES = (*[np.float64] * 6, *[np.float32] * 3, np.int64, np.int32, np.uint8, np.float16, bool)
+# Few shapes, since each compiles anew. The larger are padded, and worked on in float32.
+ROWS, COLUMNS = (5, 8, 14, 37, 40, 41), (2, 3)
+DTYPES = (*[np.float64] * 3, *[np.float32] * 4, np.int64, np.int32, np.uint8, np.float16, bool)
 UNITS = (1e-9, 1e-3, 1.0, 1.0, 1e3, 1e9, 1e18)
 
 
@@ -64,7 +64,7 @@ class Data:
         return dataclasses.replace(self, x=x, y=y)
 
 
-def generate(rng, shape, dtype, labels, quirk=None):
+def generate(rng, shape, dtype, quirk, labels):
     """Data with that quirk and perhaps others; or without one, plain."""
     x, y = rng.standard_normal(shape), np.round(8 * rng.standard_normal(shape[0])) / 8
     quirks = [name for name in QUIRKS if name == quirk or (quirk and rng.random() < 0.15)]

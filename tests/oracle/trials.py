@@ -32,22 +32,23 @@ def trial(seed, number):
     depth, outputs = rng.choice([0, 1, 1, 1, 1, 2, 2, 3]), int(rng.choice([1] * 7 + [2]))
     pick = classes.Picker([seed, number, 1], columns)
     recipe = classes.generate(pick, depth, outputs)
-    changes = rng.permutation(pick.settings)[:3]
+    changes = rng.permutation(pick.settings)[:5]
     pickers = [classes.Picker([seed, number, 1], columns, [each]) for each in changes] or [pick]
     others = [classes.generate(each, depth, outputs) for each in pickers]
 
     law = str(rng.choice(["rademacher"] * 3 + ["gaussian"]))
     few = rows * outputs <= 10 and law == "rademacher"
     signs = str(rng.choice(["iid", "hadamard", *["exhaustive"] * 3 * few]))
-    draws = int(rng.choice([128, 128, 128, CONTROLLED if "Learner" not in recipe.text else 128]))
+    draws = CONTROLLED if rng.random() < 0.15 and "Learner" not in recipe.text else 128
     options = {"key": int(rng.integers(2)), "signs": signs, "draws": draws, "law": law}
     given = _own_signs(rng, 32, (rows, outputs), law)
     question = Question(recipe.build(), options, given)
 
-    # Compiling is the cost, so all the data sets have one shape and one dtype.
+    # Compiling is the cost, so the data sets have one shape, and two dtypes at most.
     dtype = samples.DTYPES[rng.integers(len(samples.DTYPES))]
-    quirks = (None, *samples.QUIRKS, "offset", "units")
-    sets = [samples.generate(rng, (rows, columns), dtype, recipe.labels, each) for each in quirks]
+    sorts = [(np.float64, each) for each in (None, *samples.QUIRKS, "offset")]
+    sorts += [(dtype, each) for each in ("ties", "offset", "units")]
+    sets = [samples.generate(rng, (rows, columns), *each, recipe.labels) for each in sorts]
     names = [name for name, route in ROUTES.items() if route.needs in {None, *recipe.traits}]
     odds = np.array([ROUTES[name].odds for name in names])
     names = rng.choice(names, 3, replace=False, p=odds / odds.sum()).tolist()

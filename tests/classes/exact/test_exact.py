@@ -59,9 +59,10 @@ CASES = {
 each_case = pytest.mark.parametrize(("cls", "supremum"), CASES.values(), ids=CASES)
 
 
-@each_case
-@pytest.mark.parametrize("signs", ["exhaustive", "hadamard", "iid"])
-def test_agrees_with_enumeration(cls, supremum, signs):
+@pytest.mark.parametrize("name", ["finite", "l1", "intercept", "symmetrized box", "rbf"])
+@pytest.mark.parametrize("signs", ["hadamard", "iid"])
+def test_many_draws_agree_with_enumeration(name, signs):
+    cls, supremum = CASES[name]
     truth = enumerated(lambda s: supremum(s, X), len(X))
     found = jaxrc.estimate(cls, X, key=1, draws=2**15, signs=signs)
     assert (found.kind, found.signs) == ("unbiased", signs)
@@ -112,18 +113,6 @@ def test_a_simplex_over_several_outputs_keeps_the_rows_offsets(signs):
     truth = np.einsum("kic,id->kcd", all_signs(8).reshape(-1, 4, 2), x).max((1, 2)).mean() / 4
     assert_covers(jaxrc.estimate(cls, x, key=0, signs=signs), truth)
     assert jaxrc.bounds.closed_forms(cls, x)["massart"] > truth
-
-
-@pytest.mark.parametrize("signs", ["exhaustive", "hadamard"])
-def test_each_output_has_its_own_signs(signs):
-    x = X[:5]
-    each = all_signs(10).reshape(-1, 5, 2)
-    expected = np.linalg.norm(np.einsum("kic,id->kcd", each, x), axis=(1, 2)) + abs(
-        each.sum(1)
-    ).sum(1)
-    cls = Linear(intercept=1.0, outputs=2)
-    np.testing.assert_allclose(jaxrc.suprema(cls, x, each), expected / 5)
-    assert_covers(jaxrc.estimate(cls, x, key=0, signs=signs), expected.mean() / 5)
 
 
 @pytest.mark.parametrize("order", [1, 1.01])

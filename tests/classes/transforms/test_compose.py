@@ -34,14 +34,6 @@ def logistic(scores):
     return np.logaddexp(0, -Y[:, None] * scores)
 
 
-def test_finite_classes_are_exact_and_keep_float64_digits():
-    x = RNG.normal(size=(N, 4)) + 1e8
-    y = RNG.normal(size=N) + 1e8
-    found = jaxrc.estimate(jaxrc.compose(losses.squared(), jaxrc.Finite()), x, y, key=0)
-    assert found.kind == "unbiased"
-    assert found.value == pytest.approx(largest((x - y[:, None]) ** 2).mean(), rel=1e-9)
-
-
 def test_transforms_of_finite_classes_nest_and_trace():
     inner = jaxrc.compose(losses.logistic(), jaxrc.symmetrize(jaxrc.Finite()))
     cls = jaxrc.compose(lambda s: s > 0.7, inner)

@@ -8,27 +8,6 @@ from jaxrc import Finite, Linear, compose, contract, estimate, losses, symmetriz
 from tests.oracles import enumerated, finite_complexity, normal
 
 X, SIGNS = normal(8, 3), np.sign(normal(8, seed=1))
-LOSSES = {
-    "squared": (losses.squared(), lambda s, y: (s - y) ** 2),
-    "hinge": (losses.hinge(), lambda s, y: np.maximum(0, 1 - s * y)),
-    "logistic": (losses.logistic(), lambda s, y: np.logaddexp(0, -s * y)),
-    "ramp": (losses.ramp(0.5), lambda s, y: np.clip(1 - 2 * s * y, 0, 1)),
-    "plain": (lambda s: jnp.tanh(3 * s) + 5, lambda s, y: np.tanh(3 * s) + 5),
-}
-
-
-@pytest.mark.parametrize(("loss", "reference"), LOSSES.values(), ids=LOSSES)
-def test_the_loss_class_never_exceeds_its_contraction(loss, reference):
-    for seed in range(8):
-        x = normal(8, 3, seed=seed) + seed / 4
-        values = reference(x, SIGNS[:, None])
-        found = estimate(contract(loss, Finite()), x, SIGNS, key=0)
-        assert found.kind == "upper"
-        assert finite_complexity(values) <= found.value
-        assert found.value <= found.details["lipschitz"] * finite_complexity(x) * (1 + 1e-9)
-        absolute = estimate(symmetrize(contract(loss, Finite())), x, SIGNS, key=0)
-        assert absolute.kind == "upper"
-        assert finite_complexity(np.hstack([values, -values])) <= absolute.value
 
 
 def test_each_example_has_its_own_constant():
