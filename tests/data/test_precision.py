@@ -67,6 +67,14 @@ def test_a_far_row_does_not_cost_a_model_its_digits():
     np.testing.assert_allclose(jaxrc.suprema(cls, x, signs), expected, rtol=1e-5)
 
 
+def test_a_set_far_from_the_origin_does_not_cost_a_search_its_digits():
+    x, box = normal(37, 2), jaxrc.sets.Box(2**19, 2**19 + 2)
+    cls = jaxrc.Parametric(lambda w, x: x @ w, lambda key: jnp.zeros(2), box, jaxrc.Ascent(8, 2))
+    options = {"key": 1, "signs": "iid", "draws": 32}
+    exact = estimate(jaxrc.Linear(weights=box), x, **options).value
+    assert 0.9 * exact < estimate(cls, x, **options).value <= exact * (1 + 1e-6)
+
+
 def test_the_order_of_the_rows_does_not_matter():
     x, signs = TABLES["timestamps and a zero"], np.sign(normal(4, 64))
     forms = ((signs @ np.exp(-cdist(x, x, "sqeuclidean") / 2)) * signs).sum(1)

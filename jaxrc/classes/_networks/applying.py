@@ -68,7 +68,9 @@ def model_inputs(sample: Sample, frames: PyTree) -> tuple[jax.Array, Scalar, np.
 
 
 def _fits_float32(x: np.ndarray, frames: PyTree) -> bool:
-    """Whether sizes are near 1, and no column's variation hides in its trailing digits."""
+    """Whether sizes are near 1, and no column's or set's variation hides in trailing digits."""
+    if any(np.abs(f[0]).max() > 256 * np.max(f[1]) > 0 for f in frames if isinstance(f, tuple)):
+        return False
     ranked = np.sort(x.reshape(len(x), -1).astype(float, copy=False), 0)
     reach, gaps = np.maximum(-ranked[0], ranked[-1]), np.diff(ranked, axis=0)
     sizes = np.abs(np.concatenate([np.ravel(part) for part in jax.tree.leaves((reach, frames))]))
