@@ -13,7 +13,6 @@ import time
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the reference's products are small
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
-os.environ.setdefault("PJRT_NPROC", "8")  # with few threads, devices can block each other for ever
 
 import jax
 

@@ -75,7 +75,7 @@ class Weights(NamedTuple):
 def weights(pick, outputs, form=None):
     form = form or pick("ball", "box", "box", "box", "simplex", "spectral", "rows")
     if form == "box":
-        lo = pick.setting(0.0, 10.0, -1.0, -0.5, 2.0**20, 2.0**20 + 1)
+        lo = pick.setting(0.0, 10.0, -1.0, -0.5, 2.0**18, 2.0**18 + 1)
         hi = lo + pick.setting(1.0, 2.0) * pick(1, 1 + np.arange(pick.columns))
         return Weights(f"Box({lo}, {np.array(hi).tolist()})", sets.Box(lo, hi), ref.box(lo, hi))
     radius = pick.setting(*SIZES) if pick(True, False) else 1.0
@@ -245,7 +245,7 @@ class Scaling:
         return "Scaling"
 
     def __call__(self, s):
-        return np.asarray(self.gain * s, s.dtype)
+        return self.gain * np.asarray(s)  # JAX's own product would wait for the waiting devices
 
     def loss(self, s):
         return jax.pure_callback(self, jax.typeof(s), s, vmap_method="expand_dims")

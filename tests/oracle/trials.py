@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 import traceback
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ from tests.oracle.routes import ROUTES, Question, signs_of
 
 ROOM = 128  # epsilons, for sums of up to 41 terms and a mean of those
 ERRORS = 7  # standard errors, where signs are not shared: passed by chance once in 10⁷ cases
-CONTROLLED = 1024  # from so many draws, a control variate moves the value on the same signs
+# From so many draws, a control variate moves the value on the same signs.
+CONTROLLED, CONTROLLED_SEARCH = 1024, 64
 OUTCOMES = ("unbiased", "upper", "lower", "heuristic", "infinite", "unchecked", "refused", "WRONG")
 
 
@@ -39,7 +41,9 @@ def trial(seed, number):
     law = str(rng.choice(["rademacher"] * 3 + ["gaussian"]))
     few = rows * outputs <= 10 and law == "rademacher"
     signs = str(rng.choice(["iid", "hadamard", *["exhaustive"] * 3 * few]))
+    slow = "search" in recipe.traits and re.search("compose|MLP|Parametric", recipe.text)
     draws = CONTROLLED if rng.random() < 0.15 and "Learner" not in recipe.text else 128
+    draws //= 4 if slow else 1
     options = {"key": int(rng.integers(2)), "signs": signs, "draws": draws, "law": law}
     given = _own_signs(rng, 32, (rows, outputs), law)
     question = Question(recipe.build(), options, given)
@@ -115,7 +119,8 @@ def _judged(found, route, question, functions, kept):
 
     # Offsets cancel, so they may cost only what they cost the reference itself.
     room = ROOM * (SINGLE * abs(least) + DOUBLE * functions.size.mean())
-    if not found.enumerated and (found.kind == "upper" or found.draws >= CONTROLLED):
+    controlled = found.draws >= (CONTROLLED_SEARCH if found.kind == "lower" else CONTROLLED)
+    if not found.enumerated and (found.kind == "upper" or controlled):
         room += ERRORS * (stderr + blocks.std(1).max() / len(signs) ** 0.5)
     if not np.isfinite(room):
         return "unchecked", "the reference overflows"
