@@ -245,7 +245,7 @@ class Scaling:
         return "Scaling"
 
     def __call__(self, s):
-        return self.gain * np.asarray(s)  # JAX's own product would wait for the waiting devices
+        return self.gain * np.asarray(s)
 
     def loss(self, s):
         return jax.pure_callback(self, jax.typeof(s), s, vmap_method="expand_dims")

@@ -103,12 +103,14 @@ def resumed(q, data):
 
 def foreign_checkpoint(q, data):
     """The other class's checkpoint must be refused, unless it holds the right value."""
+    fresh = run(q, data)
     with tempfile.TemporaryDirectory() as folder:
         with contextlib.suppress(jaxrc.InputError):
             run(dataclasses.replace(q, cls=q.other), data, checkpoint=Path(folder, "run.json"))
         with contextlib.suppress(jaxrc.InputError):
-            return run(q, data, checkpoint=Path(folder, "run.json"))
-    return run(q, data)
+            lent = run(q, data, checkpoint=Path(folder, "run.json"))
+            assert np.isclose(lent.value, fresh.value, 1e-4, 0), f"it lent {lent} for {fresh}"
+    return fresh
 
 
 def stream(q, data):
@@ -151,7 +153,7 @@ ROUTES = {
     "sharded rows": Route(sharded_rows, needs="sources"),
     "auto mesh": Route(functools.partial(_on_mesh, AxisType.Auto, True), True, True),
     "explicit mesh": Route(functools.partial(_on_mesh, AxisType.Explicit, True), True, True),
-    "explicit, eager": Route(functools.partial(_on_mesh, AxisType.Explicit, False), True, True),
+    "eager on a mesh": Route(functools.partial(_on_mesh, AxisType.Explicit, False), True, True),
 }
 
 

@@ -54,6 +54,8 @@ def trial(seed, number):
     sorts += [(dtype, each) for each in ("ties", "offset", "units")]
     sets = [samples.generate(rng, (rows, columns), *each, recipe.labels) for each in sorts]
     names = [name for name, route in ROUTES.items() if route.needs in {None, *recipe.traits}]
+    if "callback" in recipe.text:  # on a mesh, a callback in float64 hangs JAX's CPU runtime
+        names = [name for name in names if "mesh" not in name]
     odds = np.array([ROUTES[name].odds for name in names])
     names = rng.choice(names, 3, replace=False, p=odds / odds.sum()).tolist()
 
