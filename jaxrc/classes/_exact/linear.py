@@ -45,9 +45,8 @@ from jaxrc.classes.base import (
 )
 from jaxrc.sets import Ball, Set
 
-LONG_SUMS = (
-    2**22
-)  # fewer take milliseconds, and the control for tails a tenth of a second to compile
+# Fewer sums take milliseconds, and the control for tails a tenth of a second to compile.
+LONG_SUMS = 2**22
 _NO_INTERCEPT = "localize takes Linear without an intercept: append a constant column to x instead"
 
 
@@ -100,16 +99,11 @@ class Linear(FunctionClass):
         centre = sample.centre and _offsets_cancel(weights, self.outputs)
         table, unit = open_matrix(sample, centre)
         slope, intercept = radius * unit, nonnegative("intercept", self.intercept)
+        unit, mix = slope, None
         if is_traced(intercept) or intercept:
             unit, slope, intercept = common_unit(slope, intercept)
-            solver = LinearSolver(
-                table, weights, (slope, intercept), self.outputs, sample.rows, centre
-            )
-        else:
-            solver, unit = (
-                LinearSolver(table, weights, None, self.outputs, sample.rows, centre),
-                slope,
-            )
+            mix = slope, intercept
+        solver = LinearSolver(table, weights, mix, self.outputs, sample.rows, centre)
         # Past 2,048 draws a block outgrows the cache, which pays only while it has many rows each.
         largest = min(max(2048, floor_pow2(sample.rows / 32)), MAX_BLOCK)
         long = LONG_SUMS / sample.columns / self.outputs if weights.peaked else math.inf

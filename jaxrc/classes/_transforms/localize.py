@@ -117,12 +117,8 @@ def _mean_squares(table: Array, kept: Array | None) -> Annotated[Array, "functio
     counts = xp.ones(len(table), dtype) if kept is None else xp.asarray(kept, dtype)
     step = profile().rows(table.shape) if xp is np else len(table)
     with np.errstate(over="ignore"):
-        sums = sum(
-            xp.square(xp.asarray(table[at : at + step], dtype) * counts[at : at + step, None]).sum(
-                0
-            )
-            for at in range(0, len(table), step)
-        )
+        pieces = (slice(at, at + step) for at in range(0, len(table), step))
+        sums = sum(((xp.asarray(table[at], dtype) * counts[at, None]) ** 2).sum(0) for at in pieces)
     return valid * sums / counts.sum() * (1 - rounding_room(dtype))
 
 
@@ -189,11 +185,9 @@ def _singular(matrix: Array) -> tuple[Array, Array, Array]:
             return matrix @ (turn / squares**0.5), squares**0.5, squares[-1] ** 0.5
     if xp is np and (peaks := abs(matrix).max(0)).max() > 1e8 * peaks[peaks > 0].min(initial=1):
         # Jacobi's method is slower, but rounds each column at its own size.
-        sizes, *sides, (above, below, *_), _, _ = dgejsv(
-            matrix if tall else matrix.T, joba=2, jobp=0
-        )
+        sizes, *sides, work, _, _ = dgejsv(matrix if tall else matrix.T, joba=2, jobp=0)
         axes, turn = sides if tall else sides[::-1]
-        return axes, sizes * (above / below), np.linalg.norm(matrix, axis=0) @ abs(turn)
+        return axes, sizes * (work[0] / work[1]), np.linalg.norm(matrix, axis=0) @ abs(turn)
     axes, sizes, _ = xp.linalg.svd(matrix, full_matrices=False)
     return axes, sizes, sizes[0]
 

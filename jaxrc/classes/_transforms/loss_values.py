@@ -14,13 +14,7 @@ from jaxrc._core.pytree import pytree
 from jaxrc._core.tracing import is_traced, known
 from jaxrc._core.types import Array
 from jaxrc._data.sample import Sample
-from jaxrc._data.scaling import (
-    as_working,
-    float64_if,
-    host_peak,
-    is_wide,
-    working_dtype,
-)
+from jaxrc._data.scaling import as_working, float64_if, host_peak, is_wide, working_dtype
 from jaxrc._signs import Signs
 from jaxrc.classes._search.loss_model import losses_of, recorded
 from jaxrc.classes.base import (

@@ -72,9 +72,8 @@ class Union(Combination):
 
         if self.lower() is self and all(each.kind != "upper" for each in problems):
             problem = joined(problems, sample, _Largest, scores)
-            if problem.kind != "unbiased" or not sample.centre:
-                return problem
-            if any(each.symmetric for each in self.members):  # it holds 0, so nothing is far off
+            near = any(each.symmetric for each in self.members)  # such a member surrounds 0
+            if near or problem.kind != "unbiased" or not sample.centre:
                 return problem
             return dataclasses.replace(problem, unit=problem.unit * _resolved(scores, sample))
         lo, hi, evidence = scores()
