@@ -25,14 +25,19 @@ from jaxrc._signs import Plan, law_named
 class Question:
     """`other` is a class that differs in one setting. `given` are the signs for `suprema`."""
 
-    cls: object
+    build: Callable
     options: dict
     given: np.ndarray
     other: object = None
 
     @functools.cached_property
+    def cls(self):
+        return self.build()
+
+    @functools.cached_property
     def jitted(self):
-        return jax.jit(lambda x, y, mask: jaxrc.estimate(self.cls, x, y, mask=mask, **self.options))
+        cls = self.cls  # built outside the trace
+        return jax.jit(lambda x, y, mask: jaxrc.estimate(cls, x, y, mask=mask, **self.options))
 
     @functools.cached_property
     def jitted_with_class(self):
@@ -106,7 +111,11 @@ def foreign_checkpoint(q, data):
     fresh = run(q, data)
     with tempfile.TemporaryDirectory() as folder:
         with contextlib.suppress(jaxrc.InputError):
-            run(dataclasses.replace(q, cls=q.other), data, checkpoint=Path(folder, "run.json"))
+            run(
+                dataclasses.replace(q, build=lambda: q.other),
+                data,
+                checkpoint=Path(folder, "run.json"),
+            )
         with contextlib.suppress(jaxrc.InputError):
             lent = run(q, data, checkpoint=Path(folder, "run.json"))
             assert np.isclose(lent.value, fresh.value, 1e-4, 0), f"it lent {lent} for {fresh}"

@@ -60,8 +60,8 @@ class Data:
 
     def narrowed(self):
         """As JAX would round it on the way into `jit`."""
-        x, y = (v.astype(np.float32) if v.dtype.itemsize == 8 else v for v in (self.x, self.y))
-        return dataclasses.replace(self, x=x, y=y)
+        x = np.float32(self.x.clip(-1e38, 1e38)) if self.x.dtype.itemsize == 8 else self.x
+        return dataclasses.replace(self, x=x, y=np.float32(self.y))
 
 
 def generate(rng, shape, dtype, quirk, labels):

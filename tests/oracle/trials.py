@@ -46,7 +46,7 @@ def trial(seed, number):
     draws //= 4 if slow else 1
     options = {"key": int(rng.integers(2)), "signs": signs, "draws": draws, "law": law}
     given = _own_signs(rng, 32, (rows, outputs), law)
-    question = Question(recipe.build(), options, given)
+    question = Question(recipe.build, options, given)
 
     # Compiling is the cost, so the data sets have one shape, and two dtypes at most.
     dtype = samples.DTYPES[rng.integers(len(samples.DTYPES))]
@@ -68,10 +68,10 @@ def trial(seed, number):
 
     for name, index in itertools.product(names, range(len(sets))):
         route, data, other = ROUTES[name], sets[index], others[index % len(others)]
-        question.other = other.build()
         text = f"{recipe.text}\non {data.text}, with {options}"
         text += f"\nafter {other.text}" * (name in ("after another", "foreign checkpoint"))
         try:
+            question.other = other.build()
             found = route.ask(question, data.narrowed() if route.traced else data)
             with np.errstate(all="ignore"):
                 truth = reference(index, route.traced, route.masked)
