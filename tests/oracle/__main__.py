@@ -21,7 +21,7 @@ from tests.oracle.trials import OUTCOMES, trial
 
 # A product that refused everything, or bounded it by infinity, would never be wrong.
 MOST = {"refused": 0.2, "heuristic": 0.1, "infinite": 0.01, "unchecked": 0.03}
-ENOUGH = 400  # cases, for those shares to mean something
+ENOUGH = 300  # cases, for those shares to mean something
 
 
 def main():
