@@ -16,6 +16,7 @@ from jaxrc._core.numerics import norm
 from jaxrc._core.pytree import pytree
 from jaxrc._core.tracing import arrays_for, known, require
 from jaxrc._core.types import Array, Scalar
+from jaxrc._data.matrix import Source
 from jaxrc._data.sample import Sample
 from jaxrc._data.scaling import TooCoarseError, is_wide, working_dtype
 from jaxrc._signs import Signs
@@ -58,7 +59,7 @@ class Union(Combination):
     """Every function of each of `members`."""
 
     def bind(self, sample: Sample) -> Problem:
-        if self.tabulated:
+        if self.tabulated and not isinstance(sample.x, Source):
             return Finite().bind(dataclasses.replace(sample, x=self.values(sample)))
         problems = self.problems(dataclasses.replace(sample, centre=False))  # offsets now matter
 

@@ -57,6 +57,11 @@ def test_an_offset_that_the_members_share_costs_no_digits_or_is_refused():
     assert np.isnan(jax.jit(lambda x: estimate(cls, x, key=0, draws=64).value)(x + 1e6))
 
 
+def test_a_union_of_tables_takes_a_stream():
+    found = estimate(union(Finite(), jaxrc.symmetrize(Finite())), jaxrc.Stream([X], 7), key=0)
+    assert found.value == pytest.approx(finite_complexity(np.hstack([X, -X])), rel=1e-5)
+
+
 def test_a_union_too_large_for_memory_is_refused_before_any_work():
     x = np.broadcast_to(np.float32(1), (2**24, 2**12))
     for members in ([Finite()] * 64, [Stumps(), Linear()] * 32):
