@@ -33,6 +33,11 @@ def test_a_stored_checkpoint_opens_whole(name, version, tmp_path):
         # The search has changed, so nothing can tie these moments to the user's function.
         assert "made again" in found.notes[-1]
         assert found.value >= 0.99 * value
+    elif name == "contracted":  # the bound passes half the loss's range, and is cut down to that
+        state = json.loads(path.read_text())["state"]
+        assert sum(state["moments"]["value"][1:3]) * state["unit"] == pytest.approx(value, rel=1e-9)
+        assert found.value <= 0.5
+        assert list(tmp_path.iterdir()) == [path]
     else:
         assert (found.value, found.stderr) == pytest.approx((value, stderr), rel=1e-9)
         assert list(tmp_path.iterdir()) == [path]
