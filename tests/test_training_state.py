@@ -16,7 +16,7 @@ X, KEY = np.float32(normal(16, 3)) + 1, jax.random.key(0)
 def in_jax():
     def apply(w, x, training=True):
         h = x @ w["hidden"] + w["bias"]
-        mean, variance = (h.mean(0), h.var(0)) if training else (X[0, 0], np.arange(1.0, 5))
+        mean, variance = (h.mean(0), h.var(0)) if training else np.arange(8.0).reshape(2, 4)
         return jax.nn.relu((h - mean) / jnp.sqrt(variance + 1e-5)) @ w["head"], {"mean": mean}
 
     params = {"hidden": normal(3, 4), "bias": normal(4), "head": normal(4, 2, seed=1)}
@@ -77,11 +77,10 @@ def test_the_penalty_is_that_of_the_batch_and_leaves_unseen_biases_alone():
     assert np.abs(slope["bias"]).max() < 1e-4 < 0.01 < np.abs(slope["hidden"]).max()
 
 
-def test_inputs_may_be_scaled_by_stored_statistics():
+def test_scaled_inputs_layer_normalisation_and_a_temperature_are_no_running_statistics():
     def apply(w, x):
-        return jax.nn.standardize((x - X.mean(0)) / np.sqrt(X.var(0)) @ w) / jnp.linalg.norm(
-            w, 2, 0
-        )
+        units = jax.nn.standardize((x - X.mean(0)) / np.sqrt(X.var(0)) @ w)
+        return units / jnp.exp(w[0]) / np.arange(1.0, 5)
 
     assert jax.jit(lambda w: training.tangent_penalty(apply, w, X, key=0))(normal(3, 4)) > 0
 

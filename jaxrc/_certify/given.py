@@ -13,7 +13,7 @@ import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 
 from jaxrc._core.errors import InputError
-from jaxrc._core.jaxprs import equations
+from jaxrc._core.jaxprs import equations, shape_of
 from jaxrc._core.recording import Recording, record
 from jaxrc._core.types import Array
 from jaxrc._data.sample import Sample
@@ -28,6 +28,7 @@ from jaxrc.sets import Box, Set
 
 FEW, MANY = 4, 24
 """A formula's constants: a few of more than three digits, such as GELU's, and so many in all."""
+_LOSS = "the loss"  # all its constants act on single values, so it may have more
 
 
 class _GivenError(Exception):
@@ -78,7 +79,7 @@ def _programs(part: object, sample: Sample) -> Iterator[tuple[str, Recording]]:
     if isinstance(part, Loss):
         label = None if sample.y is None else sample.y[0]
         for step in filter(lambda step: step.is_users, part.steps):
-            yield f"the loss {part.name}", record(step, np.float32(0), label, slopes=False)
+            yield f"{_LOSS} {part.name}", record(step, np.float32(0), label, slopes=False)
     elif isinstance(part, FunctionClass) and _is_users(part):
         yield _of_class(part, sample)
     elif isinstance(part, Kernel) and callable(part.kernel):
@@ -122,12 +123,18 @@ def _of_class(cls: FunctionClass, sample: Sample) -> tuple[str, Recording]:
 
 def _numbers(whose: str, recording: Recording) -> Iterator[float]:
     """The sizes of the floats in a program. Any longer array that says something is refused."""
-    values = list(recording.constants)
+    values, singly = list(recording.constants), 0
     for eqn in equations(recording.code.jaxpr):
         if eqn.primitive.name in ("pure_callback", "io_callback", "ffi_call"):
             raise _GivenError(f"anything that {whose} calls back to")
-        values += [var.val for var in eqn.invars if isinstance(var, Literal)]
+        own = [var.val for var in eqn.invars if isinstance(var, Literal)]
+        # A constant acts on a whole layer, as often as it likes. Weights act on single values.
+        if all(shape_of(var).size == 1 for var in eqn.outvars):
+            singly += sum(np.asarray(each).dtype.kind == "f" and each not in (0, 1) for each in own)
+        values += own
         values += [each for inner in jaxprs_in_params(eqn.params) for each in inner.consts]
+    if singly > (MANY if whose.startswith(_LOSS) else MANY // 2):
+        raise _GivenError(f"any of the {singly:,} numbers in {whose}")
     for value in values:
         if jax.dtypes.issubdtype(jnp.result_type(value), jax.dtypes.prng_key):
             continue

@@ -15,7 +15,7 @@ from jax.extend.core import Jaxpr, jaxpr_as_fun
 
 from jaxrc._core.keys import probes
 
-_TAIL = -20.0  # below it, twelve terms of Φ's asymptotic series are exact in float64
+_TAIL = -20.0  # below it, nine terms of Φ's asymptotic series are exact to rounding
 
 
 def _ndtr(x: jax.Array) -> jax.Array:
@@ -24,7 +24,7 @@ def _ndtr(x: jax.Array) -> jax.Array:
 
 def _log_ndtr(x: jax.Array) -> jax.Array:
     near, far = jnp.where(x < _TAIL, _TAIL, x), jnp.where(x < _TAIL, x, _TAIL)
-    series = functools.reduce(lambda rest, k: 1 - k * rest / far**2, range(21, 0, -2), 1.0)
+    series = functools.reduce(lambda rest, k: 1 - k * rest / far**2, range(15, 0, -2), 1.0)
     tail = jnp.log(series / -far / math.sqrt(2 * math.pi)) - far**2 / 2
     return jnp.where(x < _TAIL, tail, jnp.log(_ndtr(near)))
 

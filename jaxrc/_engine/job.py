@@ -16,7 +16,7 @@ from jaxrc._core.keys import Words
 from jaxrc._core.numerics import ceil_div, floor_pow2, root
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.results import Estimate
-from jaxrc._core.tracing import arrays_for, either, held, is_traced, magnitude
+from jaxrc._core.tracing import arrays_for, divisor, either, held, is_traced, magnitude
 from jaxrc._core.types import Array, Index, Scalar
 from jaxrc._engine.bind import Binding
 from jaxrc._engine.counter import counted
@@ -301,7 +301,10 @@ def _least(bound: Estimate, ceiling: Scalar) -> Estimate:
     capped = bound.value + xp.minimum(4 * bound.stderr, 2 * magnitude(bound.value)) >= ceiling
     bound = dataclasses.replace(bound, ceiling=ceiling)
     if is_traced(bound):
-        value, stderr = either(capped, ceiling, bound.value), either(capped, 0.0, bound.stderr)
+        # A range has no gradient, so the bound keeps its own, at the ceiling's size.
+        value = bound.value * held(either(capped, ceiling / divisor(bound.value), 1.0))
+        value = value + held(either(capped, ceiling - value, 0.0))
+        stderr = either(capped, 0.0, bound.stderr)
         return dataclasses.replace(bound, value=value, stderr=stderr)
     if capped:
         return by_ceiling(bound, ceiling)

@@ -88,7 +88,8 @@ def critical_radius(
         stderr = abs(crossing(_ERRORS, start) - crossing(-_ERRORS, start)) / (2 * _ERRORS)
     rounding = 2 * radius * float(like.rounding / like.value) if radius else 0.0
     kind = like.kind if like.enumerated else "heuristic"
-    return dataclasses.replace(like, value=radius, stderr=stderr, rounding=rounding, kind=kind)
+    like = dataclasses.replace(like, kind=kind, ceiling=1.0)
+    return dataclasses.replace(like, value=radius, stderr=stderr, rounding=rounding)
 
 
 @pytree

@@ -255,6 +255,7 @@ def _average(
         value=float(values.mean()),
         stderr=stderr,
         rounding=rounding,
+        ceiling=math.inf,
         details={},
         draws=first.draws * samples,
         blocks=samples,

@@ -139,12 +139,12 @@ class Layout:
         covered = set(itertools.chain(self.origins, *self.groups))
         return [
             path
-            for number, path, value, plain in _leaves(params)
+            for number, path, value, _, setting in _leaves(params)
             if number not in covered
             and (
                 _is_free(value)
                 or (_is_array(value) and value.size > 1)
-                or (plain and isinstance(value, float))
+                or (type(value) is float and not setting)
             )
         ]
 
@@ -207,24 +207,24 @@ def with_radius(constraint: PyTree, radius: float) -> PyTree:
 
 
 class _Leaf(NamedTuple):
-    """A `plain` leaf may be meant as a parameter, and yet is no float array."""
+    """A `plain` leaf is a number but no float array. A `setting` lies inside a callable layer."""
 
     number: int
     path: str
     value: PyTree
     plain: bool
+    setting: bool
 
 
 def _leaves(tree: PyTree) -> list[_Leaf]:
-    """A Python number inside a callable layer, such as a dropout rate, is one of its settings."""
     layers = jax.tree.leaves(tree, callable)
     inside = [callable(layer) for layer in layers for _ in jax.tree.leaves(layer)]
     found = []
     for number, (path, value) in enumerate(jax.tree.leaves_with_path(tree)):
         whole = _is_array(value) and jnp.issubdtype(value.dtype, jnp.integer)
-        plain = whole or (type(value) in (int, float) and not inside[number])
+        plain = whole or type(value) in (int, float)
         name = jax.tree_util.keystr(path, simple=True, separator="/")
-        found.append(_Leaf(number, name, value, plain))
+        found.append(_Leaf(number, name, value, plain, inside[number]))
     return found
 
 
@@ -274,12 +274,14 @@ def _match(
 
 
 def _check_none_ignored(rule: object, plain: list[_Leaf], has_arrays: bool) -> None:
-    """Beside float arrays, integers are taken for counters and indices, and stay frozen."""
-    for _, path, value, _ in plain if isinstance(rule, Set | PerLeaf) else ():
-        if has_arrays and not isinstance(value, float):
+    """Beside float arrays, a dropout rate, a count or an array of indices stays frozen unasked."""
+    choose = getattr(rule, "choose", None)
+    for _, path, value, _, setting in plain if isinstance(rule, Set | PerLeaf) else ():
+        array = np.asarray(value) if type(value) in (int, float) else value
+        named = choose and not array.ndim and array.dtype.kind == "i"
+        if has_arrays and (setting or not (named or type(value) is float)):
             continue
-        choose = getattr(rule, "choose", None)
-        if not (choose and isinstance(choose(path, np.asarray(value)), Frozen)):
+        if not (choose and isinstance(choose(path, array), Frozen)):
             raise InputError(
                 f"{_called(path)} has a set, but only a float array can range over one, and this "
                 f"is {value!r:.40}: write it as jnp.asarray(..., float), or give it Frozen()"

@@ -70,6 +70,9 @@ ASKED = {
     "signs in apply": compose(RAMP, shifted(lambda x: x @ np.sign(FITTED).astype(int))),
     "an array in an inner jit": compose(RAMP, shifted(jax.jit(lambda x: x @ FITTED))),
     "floats in apply": compose(RAMP, shifted(lambda x: sum(map(jnp.multiply, x.T, FLOATS)))),
+    "rounded floats in apply": compose(
+        RAMP, shifted(lambda x: sum(0.1 * x[:, k % 6] for k in range(13)))
+    ),
     "a frozen float": compose(
         RAMP,
         Parametric(lambda p, x: x @ p[0] + p[1], lambda _: [jnp.ones(6), 0.5], [Ball(), Frozen()]),
@@ -93,6 +96,9 @@ FREE = {
             lambda key: [jnp.ones((6, 2)), jnp.ones(2)],
             PerLeaf(Ball()),
         ),
+    ),
+    "the probit loss": compose(
+        lambda s, y: jnp.minimum(-jax.scipy.special.log_ndtr(y * s), 1), Finite()
     ),
     "a set": compose(RAMP, Linear(weights=Round(0.123456))),
     "a kernel": jaxrc.contract(RAMP, Kernel(lambda a, b: (1 + a @ b / 6) ** 2)),

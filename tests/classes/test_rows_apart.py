@@ -65,6 +65,15 @@ def test_statistics_that_only_the_real_rows_show(kind):
         assert value(np.abs(x)) > 0
 
 
+def test_a_few_filled_cells_among_many_rows_show_too():
+    cls = Parametric(lambda w, x: jnp.where(x == 0, x.mean(0), x) @ w, lambda _: X[0], Ball())
+    x = normal(300, 3) + 1
+    x[[7, 211], 1] = 0
+    for each in (cls, cls.upper()):
+        with pytest.raises(jaxrc.InputError, match="position or on random"):
+            estimate(each, x, key=0)
+
+
 def test_under_jit_it_gives_nan():
     assert np.isnan(jax.jit(lambda x: estimate(CLASSES["kernel: centring"], x, key=0).value)(X))
 

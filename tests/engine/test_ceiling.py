@@ -52,6 +52,21 @@ def test_an_interval_stays_between_zero_and_the_ceiling():
     assert estimate(Linear(), X, key=0, draws=1).interval() == pytest.approx((0, longest), 1e-4)
 
 
+def test_a_bound_at_its_ceiling_keeps_a_gradient():
+    def bound(radius):  # of |s|, whose range on the ball grows with the radius
+        return estimate(contract(jnp.abs, Linear(radius)), X[:2], key=0).value
+
+    value, slope = jax.jit(jax.value_and_grad(bound))(2.0)
+    half = np.linalg.norm(X[:2], axis=1).mean() / 2
+    assert (value, slope) == pytest.approx((2 * half, half), rel=0.02)
+
+
+def test_a_population_has_no_single_samples_ceiling():
+    found = jaxrc.population(jaxrc.Finite(), lambda k, n: jax.random.normal(k, (n, 2)), 4, key=0)
+    lo, hi = found.interval()
+    assert hi - found.value == pytest.approx(found.value - lo)
+
+
 def test_a_closed_form_says_that_it_is_one():
     found = estimate(jaxrc.MLP((8, 8)).upper(), normal(40, 30), key=0)
     assert repr(found) == f"Estimate({math.ceil(found.value * 1000) / 1000}, upper, a closed form)"

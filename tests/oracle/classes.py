@@ -11,6 +11,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import ndtr
+from scipy import special
 
 import jaxrc
 from jaxrc import losses, sets
@@ -267,6 +269,7 @@ LOSSES = {
     "clip": (lambda c: losses.clip(-1.0, c), lambda s, y, c: np.clip(s, -1, c), None),
     "scale": (lambda c: losses.scale(-c), lambda s, y, c: -c * s, None),
     "own tanh": (lambda c: lambda s: jnp.tanh(c * s), lambda s, y, c: np.tanh(c * s), None),
+    "own link": (lambda c: lambda s: ndtr(c * s), lambda s, y, c: special.ndtr(c * s), None),
     "own shift": (lambda c: lambda s: s + 2**12 * c, lambda s, y, c: s + 2**12 * c, None),
     "margin": (lambda c: losses.margin(), _margin(lambda m, c: m), "sign"),
     "hinge": (lambda c: losses.hinge(), _margin(lambda m, c: np.maximum(1 - m, 0)), "sign"),

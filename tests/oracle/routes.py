@@ -96,8 +96,8 @@ def run(q, data, **more):
 
 
 def resumed(q, data):
-    """Independent signs go on from half of the draws. Others open a finished run."""
-    half = {"draws": q.options["draws"] // 2} if q.options["signs"] == "iid" else {}
+    """It goes on from half of the draws, or starts again with larger blocks."""
+    half = {"draws": q.options["draws"] // 2}
     with tempfile.TemporaryDirectory() as folder:
         run(q, data, checkpoint=Path(folder, "run.json"), **half)
         try:

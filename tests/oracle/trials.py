@@ -121,6 +121,10 @@ def _judged(found, route, question, functions, kept):
 
     # Offsets cancel, so they may cost only what they cost the reference itself.
     room = ROOM * (SINGLE * abs(least) + DOUBLE * functions.size.mean())
+    if found.law == "rademacher" and least > float(found.ceiling) + room:
+        return "WRONG", f"the ceiling {found.ceiling} is below {least}, which these signs attain"
+    if not 0 <= (ends := found.interval())[0] <= ends[1] <= found.ceiling:
+        return "WRONG", f"the interval {ends} passes the ceiling {found.ceiling}"
     controlled = found.draws >= (CONTROLLED_SEARCH if found.kind == "lower" else CONTROLLED)
     if not found.enumerated and (found.kind == "upper" or controlled):
         room += ERRORS * (stderr + blocks.std(1).max() / len(signs) ** 0.5)

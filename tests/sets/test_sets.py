@@ -195,6 +195,7 @@ def test_a_centre_is_checked_and_cannot_reach_an_exact_class():
         (0, {"w": Ball(), "b": Box(-1, 1)}),
         (np.zeros(2, int), {"w": Ball(), "b": PerLeaf(Ball())}),
         (0.0, Ball()),
+        (0, PerLeaf(lambda path, leaf: Ball())),
         (0.0, PerLeaf(lambda path, leaf: Ball(1 + leaf.ndim))),
     ],
 )
@@ -207,5 +208,10 @@ def test_settings_counters_and_frozen_numbers_need_no_set():
     import equinox as eqx
 
     params = {"w": jnp.ones(4), "steps": jnp.array(3), "layer": eqx.nn.Dropout(0.25), "eps": 0.5}
-    found = project(PerLeaf(lambda path, leaf: Frozen() if path == "eps" else Ball()), params)
+    found = project(
+        PerLeaf(lambda path, leaf: Frozen() if path in ("eps", "steps") else Ball()), params
+    )
     assert (found["w"][0], found["steps"], found["layer"].p, found["eps"]) == (0.5, 3, 0.25, 0.5)
+    assert project(Ball(), [jnp.ones(4), jnp.array(3)])[1] == 3
+    with pytest.raises(ValueError, match="'p' has a set"):
+        project(jax.tree.map(lambda _: Ball(), params["layer"]), params["layer"])

@@ -11,12 +11,13 @@ from jax import lax
 from jaxrc._ascent import Point
 from jaxrc._core.apart import mixed, some_rows, stand_in
 from jaxrc._core.compiling import KEPT, quick_options
+from jaxrc._core.jaxprs import equations, shape_of
 from jaxrc._core.recording import Recording
 from jaxrc._core.tracing import held, is_traced, require
 from jaxrc._core.types import Array, PyTree, Scalar
 from jaxrc.classes._networks.applying import faster, recorded
 
-_ROWS = 32
+_ROWS, _NUMBERS = 32, 2**20  # the least to check, and what more rows may come to
 MIXES_ROWS = (
     "the model's scores for an example depend on the other examples, on its position or on random "
     "state, as with batch normalisation or dropout in training mode. Switch it to evaluation: "
@@ -45,9 +46,10 @@ def check_rows(
     Dropout and batch statistics show on any rows, so what is traced gets stand-ins, and a training
     step raises at once. The factor is NaN if only the real rows show it, when that step runs.
     """
-    shapes, some = tuple(map(_like, arrays)), some_rows(held(x), _ROWS)
-    row = Like(x.shape[1:], x.dtype)
+    shapes, row = tuple(map(_like, arrays)), Like(x.shape[1:], x.dtype)
     one = recorded(lambda arrays, row: scores(arrays, row[None])[0], shapes, row, slopes=False)
+    each = sum(shape_of(var).size for eqn in equations(one.code.jaxpr) for var in eqn.outvars)
+    some = some_rows(held(x), _ROWS if is_traced(x) else max(_ROWS, _NUMBERS // max(each, 1)))
     leaves, tree = jax.tree.flatten((one, faster(recorded(scores, shapes, some, slopes=False))))
     leaves.append(some)
     unknown = tuple(_like(leaf) if is_traced(leaf) else None for leaf in leaves)

@@ -129,7 +129,7 @@ class Parametric(Network):
             x, sets, given, centres, scales, one, placed(1, dtype), np.zeros(len(sets), bool)
         )
         affordable = max(2, _CHECKED_NUMBERS * len(x) // measured(box).kept)
-        some = some_rows(x, min(_CHECKED_ROWS, affordable))
+        some = some_rows(x, min(affordable, max(_CHECKED_ROWS, affordable // 16)))
         whole = faster(recorded(scores, given, some, slopes=False))
         anchor, flips, alike = _inspect(*held((box.on(some), whole)))
         valid = valid * require(alike, MIXES_ROWS)

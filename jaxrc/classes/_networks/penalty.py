@@ -73,7 +73,7 @@ def forward_and_value(
 
 
 def _check_no_running_statistics(model: Recording) -> None:
-    """Refuse a model that divides its hidden units by stored spreads.
+    """Refuse a model that centres and scales its units by stored statistics.
 
     A loss that uses batch statistics cannot see the biases before them. A penalty in another mode
     can, and drives them until the units die.
@@ -81,15 +81,19 @@ def _check_no_running_statistics(model: Recording) -> None:
 
     def origin(eqn: JaxprEqn, given: list[str]) -> list[str]:
         name, found = eqn.primitive.name, "other"
-        scaled = name == "mul" and set(given) == {"units", "root"}
-        if scaled or (name == "div" and given[0] == "units" and given[1] in ("stored", "root")):
+        scaled = name == "mul" and set(given) == {"centred", "root"}
+        if scaled or (name == "div" and given[0] == "centred" and given[1] in ("stored", "root")):
             raise InputError(
-                "the model divides its units by stored statistics, as batch normalisation does in "
+                "the model standardises its units by stored values, as batch normalisation does in "
                 "evaluation mode, and a penalty in that mode ruins training. Take your loss's "
                 "scores from training.scores_and_penalty, with the model in the loss's own mode"
             )
-        if "units" in given or "rows" in given:
-            found = "units" if "units" in given or name in _PRODUCTS else "rows"
+        if (name, *given) in (("sub", "units", "stored"), ("convert_element_type", "centred")):
+            found = "centred"
+        elif {"units", "centred"} & set(given) or ("rows" in given and name in _PRODUCTS):
+            found = "units"
+        elif "rows" in given:
+            found = "rows"
         elif not name.startswith(("reduce", *_PRODUCTS)) and {"stored", "root"} & set(given):
             found = "root" if "root" in given or name in ("sqrt", "rsqrt", "pow") else "stored"
         return [found] * len(eqn.outvars)
