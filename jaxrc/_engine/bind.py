@@ -113,8 +113,10 @@ class Binding:
                 lo, hi, evidence = problem.scores()
         except InputError:
             return math.inf
-        total = known(((hi - lo) * (1.0 if sample.kept is None else sample.kept)).sum())
-        found = problem.values_each * self.law.size * total / 2 / self.counted
+        kept = True if sample.kept is None else sample.kept
+        xp = arrays_for(lo, hi, kept)
+        width = known(xp.mean(xp.asarray(hi - lo), where=xp.asarray(kept)))
+        found = problem.values_each * self.law.size * width / 2
         return math.inf if evidence == "sampled" else found + self.rounding(found)
 
     def check_finite(self, result: Array | Scalar) -> None:

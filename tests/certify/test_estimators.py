@@ -151,7 +151,7 @@ def test_a_scaler_that_hides_most_errors_is_paid_for_or_refused(monkeypatch):
     assert found.risk_bound >= risk
     with pytest.raises(InputError, match="these same rows"):
         certify_margin(LinearModel(model[-1].coef_), scaled, y)
-    monkeypatch.setattr(margin, "check_not_rescaled", lambda x: None)
+    monkeypatch.setattr(margin, "check_not_rescaled", lambda x, peaks: None)
     assert certify_margin(LinearModel(model[-1].coef_), scaled, y).risk_bound < 0.3
 
 

@@ -167,7 +167,7 @@ TRAINED = np.array([0.5, -2.0, 0.0])
 BOXED = [
     Linear(weights=Box(TRAINED - 0.01, TRAINED + 0.01)),
     jaxrc.add(Linear(), Linear(weights=Box(-abs(TRAINED), abs(TRAINED)))),
-    dataclasses.replace(BLACK_BOX, constraint=PerLeaf(lambda path, leaf: Box(1.9, 2.1))),
+    jaxrc.Parametric(lambda w, x: x @ w, BLACK_BOX.init, PerLeaf(lambda path, leaf: Box(1.9, 2.1))),
 ]
 
 

@@ -155,11 +155,8 @@ def test_bracket(case):
     assert found.lower.kind in ("unbiased", "lower")
     case.check(found.lower, truth)
     assert found.upper.kind in ("unbiased", "upper")
-    if case.proved:
-        case.check(found.upper, truth)
-    else:
-        assert found.upper.value == np.inf
-        assert found.upper.notes
+    case.check(found.upper, truth)
+    assert case.proved or "half the range" in found.upper.notes[-1]
 
 
 def test_quantile(case):

@@ -11,7 +11,6 @@ from jaxrc._engine.job import Job
 from jaxrc.sets import Ball, PerLeaf
 from tests.oracles import digits
 
-pytestmark = pytest.mark.as_shipped
 RNG = np.random.default_rng(0)
 PLANE = RNG.normal(size=(60, 2)) * [1, 2] + [0.5, 0]
 SIGNS = RNG.choice([-1, 1], (32, 60))
@@ -35,6 +34,7 @@ EXACT = best_neuron(PLANE, SIGNS)
 
 
 @pytest.mark.parametrize(("scale", "radius"), [(1, 2.0), (1e-30, 1e-3), (1e200, 1e3)])
+@pytest.mark.as_shipped
 def test_two_layers_in_the_plane(scale, radius):
     found = jaxrc.suprema(jaxrc.MLP(radius=(radius, 3)), PLANE * scale, SIGNS) / (
         3 * radius * scale
@@ -49,6 +49,7 @@ def test_a_deeper_network_reaches_the_two_layers_inside_it():
     assert found.mean() < 1.2 * EXACT.mean()
 
 
+@pytest.mark.as_shipped
 def test_the_same_network_as_a_black_box():
     def init(key):
         return jnp.zeros((2, 32)), jnp.zeros(32)
@@ -91,6 +92,7 @@ def test_by_enumeration_the_upper_bound_is_above_ascent(cls):
     assert found.lower.value < found.upper.value < 2.5 * found.lower.value
 
 
+@pytest.mark.as_shipped
 def test_digits_bracket_and_control_variate():
     found = jaxrc.bracket(jaxrc.MLP(), DIGITS, key=0, draws=128)
     assert found.upper.value < 1.55 * found.lower.value

@@ -8,7 +8,6 @@ import jaxrc
 from jaxrc._engine.bind import bind
 from jaxrc.sets import Ball, Box, Frozen, PerLeaf, Simplex
 
-pytestmark = pytest.mark.as_shipped
 RNG = np.random.default_rng(0)
 N = 24
 RAW = (RNG.normal(size=(N, 5)) * [1, 300, 0.01, 20, 1] + [0, 1000, 0, 0, 5]).astype(np.float32)
@@ -39,6 +38,7 @@ def problem(cls, x):
 
 
 @pytest.mark.parametrize(("norm", "dual"), [(1, np.inf), (2, 2), (np.inf, 1)])
+@pytest.mark.as_shipped
 def test_linear_scores_on_raw_features_from_a_zero_start(norm, dual):
     exact = np.linalg.norm(SIGNS @ RAW.astype(float), dual, axis=1) / N
     for radius in (1e-3, 1.0, 1e3):
@@ -46,6 +46,7 @@ def test_linear_scores_on_raw_features_from_a_zero_start(norm, dual):
         assert_reaches(jaxrc.suprema(cls, RAW, SIGNS), radius * exact)
 
 
+@pytest.mark.as_shipped
 def test_each_leaf_has_its_set_and_frozen_leaves_stay():
     def apply(params, x):
         return x @ (params["box"] + params["mix"] + params["fixed"])
