@@ -11,7 +11,7 @@ X, SIGNS = normal(8, 3), np.sign(normal(8, seed=1))
 
 
 def test_each_example_has_its_own_constant():
-    y = normal(8, seed=2)
+    y = 3 + normal(8, seed=2)
     constants = 2 * (np.linalg.norm(X, axis=1) + abs(y))
     expected = enumerated(lambda s: np.linalg.norm(s * constants @ X, axis=1), 8)
     found = estimate(contract(losses.squared(), Linear()), X, y, key=0)
