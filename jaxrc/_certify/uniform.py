@@ -193,9 +193,8 @@ def _complexity(
     if draws is None and affordable < _LEAST_DRAWS and cap.value < math.inf:
         return cap, delta
     found = job.run()
-    if found.signs == "none":
-        known = Complexity(_past_rounding(binding, float(found.value)), 0.0, found.origin)
-        return min(cap, known), delta
+    if found.signs == "none":  # draws that all agree prove nothing, so it takes what is proved
+        return min(cap, Complexity(float(binding.ceiling), 0.0, "the range of the losses")), delta
     mean = _past_rounding(binding, float(found.value))
     factor = inequalities.monte_carlo_factor(found.blocks, delta)
     limit = mean * factor if factor < math.inf else math.inf

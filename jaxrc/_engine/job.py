@@ -16,9 +16,10 @@ from jaxrc._core.keys import Words
 from jaxrc._core.numerics import ceil_div, floor_pow2, root
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.results import Estimate
-from jaxrc._core.tracing import arrays_for, divisor, either, held, is_traced, magnitude
+from jaxrc._core.tracing import arrays_for, held, is_traced, magnitude
 from jaxrc._core.types import Array, Index, Scalar
 from jaxrc._engine.bind import Binding
+from jaxrc._engine.ceiling import at_most
 from jaxrc._engine.counter import counted
 from jaxrc._engine.crossfit import controlled, halves
 from jaxrc._engine.moments import DETAIL, Moments, Tally, Totals, details, merge
@@ -257,7 +258,7 @@ class Job:
             binding.law.name,
         )
         if problem.kind == "upper":
-            return _least(found, held(binding.ceiling))
+            return at_most(found, held(binding.ceiling))
         if is_traced(found) or self.plan.exact or blocks < min(self.blocks, MIN_BLOCKS):
             return found
         # The ceiling takes a while to work out, and is at least the largest block that was seen.
@@ -290,37 +291,6 @@ class Job:
     def _leap(self) -> float:
         with self.binding.precision():
             return float(self.sampler.solver.leap(None))
-
-
-def _least(bound: Estimate, ceiling: Scalar) -> Estimate:
-    """An upper bound, or the ceiling unless the bound is plainly below it.
-
-    Taking the ceiling only where the noise had lifted the bound above it would pull the mean down.
-    """
-    xp = arrays_for(bound, ceiling)
-    capped = bound.value + xp.minimum(4 * bound.stderr, 2 * magnitude(bound.value)) >= ceiling
-    bound = dataclasses.replace(bound, ceiling=ceiling)
-    if is_traced(bound):
-        # A range has no gradient, so the bound keeps its own, at the ceiling's size.
-        value = bound.value * held(either(capped, ceiling / divisor(bound.value), 1.0))
-        value = value + held(either(capped, ceiling - value, 0.0))
-        stderr = either(capped, 0.0, bound.stderr)
-        return dataclasses.replace(bound, value=value, stderr=stderr)
-    if capped:
-        return by_ceiling(bound, ceiling)
-    constant = 0 < bound.stderr <= 1.01 * bound.rounding
-    return _closed(bound, bound.value + bound.rounding) if constant else bound
-
-
-def by_ceiling(like: Estimate, ceiling: Scalar) -> Estimate:
-    """The upper bound that the range of a class's values gives, which may be infinite."""
-    said = not is_traced(ceiling) and ceiling < math.inf
-    notes = (*like.notes, *["the bound is half the range of the class's values"] * bool(said))
-    return _closed(dataclasses.replace(like, notes=notes, ceiling=ceiling, rounding=0.0), ceiling)
-
-
-def _closed(like: Estimate, value: Scalar) -> Estimate:
-    return dataclasses.replace(like, value=value, stderr=0.0, draws=0, blocks=0, signs="none")
 
 
 _suprema = compiled(Sampler.suprema)

@@ -11,8 +11,8 @@ from jaxrc._core.results import FROM_ABOVE, Estimate
 from jaxrc._core.types import ArrayLike
 from jaxrc._data.sample import Data
 from jaxrc._engine.bind import bind
+from jaxrc._engine.ceiling import by_ceiling
 from jaxrc._engine.estimate import estimate
-from jaxrc._engine.job import by_ceiling
 from jaxrc._signs import LawName, Scheme
 from jaxrc.classes.base import FunctionClass, check_class
 
