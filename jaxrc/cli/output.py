@@ -41,7 +41,7 @@ class Outcome:
 
     lines: list[str]
     record: dict[str, Any]
-    figure: Callable[[], Figure] | None
+    figure: Callable[[], "Figure"] | None  # quoted, or the dataclass would load matplotlib
     rows: list[dict[str, Any]] | None = None
     status: int = 0
 
