@@ -37,9 +37,9 @@ def mixed(alone: Array, together: Array, share: float) -> Array:
     alone, together = xp.asarray(alone), xp.asarray(together)
     sizes = xp.nan_to_num(xp.abs(alone), posinf=0)
     if together.size == 1 < alone.size:
-        each, length = alone.ravel(), xp.linalg.norm(alone)
-        usual = [each.sum(), each.mean(), each.max(), each.min(), xp.logaddexp.reduce(each)]
-        usual += [length, length / math.sqrt(each.size)]
+        length, soft = xp.linalg.norm(alone), xp.logaddexp.reduce(alone.ravel())
+        usual = [alone.sum(), alone.max(), alone.min(), length, soft]
+        usual += [alone.mean(), length / math.sqrt(alone.size), soft - math.log(alone.size)]
         return ~xp.isclose(together, xp.stack(usual), share, share * sizes.mean(), True).any()
     if together.size != alone.size:
         return xp.array(True)

@@ -119,7 +119,7 @@ class Checkpoint:
             totals, known = rescaled(totals, saved.unit, unit), SETTINGS in saved.job
             if known or not saved.blocks or format1.same_sets(totals, self.identity.cls, self.job):
                 return saved.blocks, totals
-            raise self._refusal(f"belongs to a job with different {SETTINGS}")
+            raise self._refusal(f"belongs to a job with different {SETTINGS}, or has wrong values")
         if verified := format1.verified(totals, self.identity.cls, self.job):
             return saved.blocks, verified
         self._unverified = text

@@ -44,11 +44,12 @@ def verified(saved: Totals, cls: FunctionClass, job: Job) -> Totals | None:
 
 
 def same_sets(saved: Totals, cls: FunctionClass, job: Job) -> bool:
-    """For a file of format 2 with only a witness, which did not show where a set lies.
+    """For a file of format 2 with only a witness, which missed where a set lies, and short axes.
 
-    That matters under a transform, and then the first blocks tell.
+    Those matter under a transform, and then the first blocks tell.
     """
-    if not cls.nesting or all(each.symmetric or each.fixed_sum for each in sets_in(cls)):
+    placed = not all(each.symmetric or each.fixed_sum for each in sets_in(cls))
+    if not (cls.nesting and (placed or cls.depends_on_sample)):
         return True
     halves = [part for name, part in saved.items() if name.startswith(f"{PREFIX}value")]
     halves.sort(key=lambda part: -part.pivot)

@@ -70,11 +70,17 @@ def sets_in(cls: FunctionClass) -> list[Set]:
 
 def _settings(cls: FunctionClass) -> Iterator[str | bytes]:
     """Its radii and sets. A witness of these can miss what only a later transform brings out."""
-    yield str([leaf for leaf in jax.tree.leaves(cls) if isinstance(leaf, float)])
+    yield _rounded([leaf for leaf in jax.tree.leaves(cls) if isinstance(leaf, float)])
     for each in sets_in(cls):
         yield type(each).__name__
-        for value in vars(each).values():
-            yield from numbers(value) if isinstance(value, float | int | np.ndarray) else ()
+        arrays = float | int | np.ndarray | jax.Array
+        yield from (_rounded(value) for value in vars(each).values() if isinstance(value, arrays))
+
+
+def _rounded(values: ArrayLike) -> bytes:
+    """To float32's digits, so that it does not matter in which type a number was written."""
+    digits, powers = np.frexp(np.asarray(values, np.float64))
+    return np.ldexp(digits.astype(np.float32), powers, dtype=np.float64).tobytes()
 
 
 def _agree(a: str | list[float], b: str | list[float]) -> bool:

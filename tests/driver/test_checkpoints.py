@@ -99,6 +99,14 @@ def test_format_2_without_a_digest_of_the_sets_serves_only_its_own_box(name, tmp
     assert (found.value, found.stderr) == pytest.approx((value, stderr), rel=1e-9)
 
 
+def test_the_type_of_a_number_makes_no_other_class(tmp_path):
+    def found(number):
+        cls = jaxrc.union(Linear(number), Linear(weights=Box(0, number * np.ones(X.shape[1]))))
+        return run(cls, X, key=0, draws=64, checkpoint=tmp_path / "run.json").value
+
+    assert found(jnp.array(0.3)) == pytest.approx(found(0.1 * 3))
+
+
 def test_format_1_still_knows_every_built_in_class():
     saved = json.loads(Path(__file__).with_name("format-1").joinpath("classes.json").read_text())
     found = [digest(format1._describe(cls, [])) for cls in jobs.every_built_in()]

@@ -46,12 +46,18 @@ def check_rows(
     Dropout and batch statistics show on any rows, so what is traced gets stand-ins, and a training
     step raises at once. The factor is NaN if only the real rows show it, when that step runs.
     """
-    shapes, row = tuple(map(_like, arrays)), Like(x.shape[1:], x.dtype)
-    one = recorded(lambda arrays, row: scores(arrays, row[None])[0], shapes, row, slopes=False)
+    shapes = tuple(map(_like, arrays))
+
+    def alone(row: Array | Like) -> Recording:
+        return recorded(lambda arrays, row: scores(arrays, row[None])[0], shapes, row, slopes=False)
+
+    def together(rows: Array | Like) -> Recording:
+        return faster(recorded(scores, shapes, rows, slopes=False))
+
+    one = alone(Like(x.shape[1:], x.dtype))
     each = sum(shape_of(var).size for eqn in equations(one.code.jaxpr) for var in eqn.outvars)
     some = some_rows(held(x), _ROWS if is_traced(x) else max(_ROWS, _NUMBERS // max(each, 1)))
-    leaves, tree = jax.tree.flatten((one, faster(recorded(scores, shapes, some, slopes=False))))
-    leaves.append(some)
+    leaves, tree = jax.tree.flatten((one, together(_like(some)), some))
     unknown = tuple(_like(leaf) if is_traced(leaf) else None for leaf in leaves)
     given = [None if is_traced(leaf) else leaf for leaf in leaves], np.uint32(1)
     # Only a program that is compiled ahead of time can run inside a trace.
@@ -59,26 +65,24 @@ def check_rows(
     require(np.asarray(program(*given)), MIXES_ROWS)
     if not is_traced(leaves):
         return 1.0
-    real = _apart(held(leaves), lax.optimization_barrier(given[1]), tree, shapes)
-    return require(real, MIXES_ROWS)
+    real = held((alone(some[0]), together(some), some))  # under shard_map their types differ
+    return require(_apart(*real, lax.optimization_barrier(given[1]), shapes), MIXES_ROWS)
 
 
 def _like(array: Array) -> Like:
     return Like(array.shape, array.dtype)
 
 
-def _apart(leaves: list[Array], seed: Array, tree: PyTree, shapes: tuple[Like, ...]) -> jax.Array:
-    """The check for the `leaves` of two recordings and then the rows, at made-up weights.
-
-    `seed` is an argument so that the compiler does not work out those weights itself.
-    """
+def _apart(
+    one: Recording, whole: Recording, x: Array, seed: Array, shapes: tuple[Like, ...]
+) -> jax.Array:
+    """The check at made-up weights. With a constant `seed`, the compiler would work those out."""
 
     def draw(key: jax.Array) -> Point:
         first = jax.random.key_data(key)[0] + seed
         return tuple(stand_in(like, first + k) for k, like in enumerate(shapes))
 
-    one, whole = jax.tree.unflatten(tree, leaves[:-1])
-    return rows_apart(one, whole, draw, leaves[-1])
+    return rows_apart(one, whole, draw, x)
 
 
 @functools.lru_cache(KEPT)
@@ -90,6 +94,7 @@ def _program(
             leaf if like is None else stand_in(like, seed, data=place == len(known))
             for place, (leaf, like) in enumerate(zip(known, unknown, strict=True), 1)
         ]
-        return _apart(leaves, seed, tree, shapes)
+        one, whole, x = jax.tree.unflatten(tree, leaves)
+        return _apart(one, whole, x, seed, shapes)
 
     return jax.jit(apart, compiler_options=quick_options())

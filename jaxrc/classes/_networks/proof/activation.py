@@ -116,7 +116,8 @@ def _parity(eqn: JaxprEqn, given: list[str]) -> list[str]:
     if kinds <= {"fixed", "even"}:
         found = "even" if "even" in kinds else "fixed"
     elif name in ("add", "sub", "neg") and kinds <= {"odd", "shifted", "fixed"}:
-        found = "odd" if kinds == {"odd"} else "shifted"
+        zeros = sum(np.all(getattr(var, "val", 1) == 0) for var in eqn.invars)
+        found = "odd" if given.count("odd") + zeros == len(given) else "shifted"
     elif name in ("mul", "div") and kinds <= {"odd", "even", "fixed"}:
         found = "odd" if given.count("odd") == 1 else "even"
     elif sorted(given) == ["fixed", "shifted"] and (
