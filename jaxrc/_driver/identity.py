@@ -11,7 +11,7 @@ from jaxrc._core.types import Array, ArrayLike
 from jaxrc._data.matrix import Source
 from jaxrc._data.stream import Stream
 from jaxrc._engine.job import Job
-from jaxrc.classes.base import FunctionClass
+from jaxrc.classes.base import FunctionClass, Precise
 from jaxrc.sets import Set
 
 type Witness = list[str | list[float]]
@@ -30,6 +30,7 @@ class Identity:
     cls: FunctionClass
     digests: dict[str, str]
     witness: Witness
+    precise: list[bool]
 
     @classmethod
     def of(cls, functions: FunctionClass, job: Job, mask: ArrayLike | None) -> "Identity":
@@ -46,19 +47,19 @@ class Identity:
             SETTINGS: digest(_settings(functions)),
         }
         with job.binding.precision():
-            witness = [
-                part
-                if isinstance(part, str)
-                else np.nan_to_num(part, posinf=0, neginf=0).ravel().tolist()
-                for part in functions.witness(sample)
-            ]
-        return cls(functions, digests, witness)
+            parts = functions.witness(sample)
+        witness: Witness = [
+            part if isinstance(part, str) else np.nan_to_num(part, True, 0, 0, 0).ravel().tolist()
+            for part in parts
+        ]
+        return cls(functions, digests, witness, [isinstance(part, Precise) for part in parts])
 
     def differences(self, digests: dict[str, str], witness: Witness) -> list[str]:
         """The names of what another job has different."""
         digests = {SETTINGS: self.digests[SETTINGS]} | digests  # earlier files lack it
         found = [name for name, own in self.digests.items() if digests.get(name) != own]
-        alike = len(witness) == len(self.witness) and all(map(_agree, witness, self.witness))
+        alike = len(witness) == len(self.witness)
+        alike = alike and all(map(_agree, witness, self.witness, self.precise))
         return found if alike or {"data", SETTINGS} & {*found} else [*found, SETTINGS]
 
 
@@ -83,10 +84,12 @@ def _rounded(values: ArrayLike) -> bytes:
     return np.ldexp(digits.astype(np.float32), powers, dtype=np.float64).tobytes()
 
 
-def _agree(a: str | list[float], b: str | list[float]) -> bool:
+def _agree(a: str | list[float], b: str | list[float], precise: bool) -> bool:
     if isinstance(a, str) or isinstance(b, str) or len(a) != len(b):
         return a == b
-    return np.allclose(a, b, 0, _ROUNDING * np.abs(a).max())
+    size = np.abs(a).max()
+    size = min(size, np.ptp(a) + 1e-7 * size) if precise else size
+    return np.allclose(a, b, 0, _ROUNDING * size)
 
 
 def digest(*streams: Iterable[str | bytes | np.ndarray]) -> str:

@@ -256,6 +256,10 @@ class Problem:
         return 1 if self.pooled else self.outputs
 
 
+class Precise(np.ndarray):
+    """A group of a witness that is good to float64's digits, so that an offset need not hide it."""
+
+
 class Modelled(NamedTuple):
     """A class on a sample as ascent sees it: its scores are `unit` times the model's."""
 

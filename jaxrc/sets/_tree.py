@@ -278,8 +278,7 @@ def _check_none_ignored(rule: object, plain: list[_Leaf], has_arrays: bool) -> N
     choose = getattr(rule, "choose", None)
     for _, path, value, _, setting in plain if isinstance(rule, Set | PerLeaf) else ():
         array = np.asarray(value) if type(value) in (int, float) else value
-        named = choose and not array.ndim and array.dtype.kind == "i"
-        if has_arrays and (setting or not (named or type(value) is float)):
+        if has_arrays and (setting or type(value) not in ((int, float) if choose else (float,))):
             continue
         if not (choose and isinstance(choose(path, array), Frozen)):
             raise InputError(

@@ -259,6 +259,7 @@ def test_usage_errors_cannot_steer_the_terminal(capsys, line):
     assert "\x1b[2J" not in capsys.readouterr().err
 
 
+@pytest.mark.lazy
 def test_help_does_not_import_jax():
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "jaxrc", "estimate", "--help"],

@@ -140,6 +140,9 @@ OTHERS = {
     "where a box lies": tuple(jaxrc.symmetrize(Linear(weights=Box(t, t + 1))) for t in (0, 10)),
     "a named kernel": (Kernel(gamma=1.0), Kernel(gamma=1.0001)),
     "a constant in a nested jit": (embedded(1.0), embedded(1.01)),
+    "a loss behind an offset": tuple(
+        contract(lambda s, c=c: jnp.tanh(c * s) + 2**20, Linear()) for c in (0.5, 0.6)
+    ),
     "a step in a loss": tuple(compose(lambda s, t=t: s > t, Finite()) for t in (0.6, 0.7)),
     "one label's weight": (weighted(2.0), weighted(2.1)),
     "where a loss is clipped": tuple(contract(losses.clip(0, t), Linear()) for t in (25, 30)),

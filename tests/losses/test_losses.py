@@ -210,4 +210,5 @@ def test_the_cures_for_optax_vector_losses_give_its_values():
         with pytest.raises(InputError, match="use ") as refusal:
             Loss(fn)
         cure = eval(str(refusal.value).partition("use ")[2])
-        np.testing.assert_allclose(cure(scores, labels), fn(scores, labels), atol=1e-6)
+        with jax.default_matmul_precision("highest"):  # optax picks a class's score by a product
+            np.testing.assert_allclose(cure(scores, labels), fn(scores, labels), atol=1e-6)

@@ -82,4 +82,5 @@ def _report(counts, refusals):
     return faults
 
 
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main())

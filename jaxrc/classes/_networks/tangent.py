@@ -105,9 +105,8 @@ class Tangent(FunctionClass):
         one = recorded(lambda point, row: cls._scores(point, row[None])[0], point, row)
         network = Linearised(x, (), point, one)
         solver = TangentSolver(network, steps, Footprint.of(network), self.parts)
-        if not (sample.traced or is_traced(solver)):
-            solver, size = solver.normalised(sample.key)
-            unit = unit * size
+        solver, size = solver.normalised(sample.key)
+        unit = unit * size
         coarse = one.epsilon > float(np.finfo(np.float32).eps)
         work = Footprint.of(network, sample.rows).work
         return Problem(

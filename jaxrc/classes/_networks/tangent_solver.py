@@ -18,7 +18,7 @@ from jaxrc._core.keys import Words, probes
 from jaxrc._core.numerics import fold_pieces, norm, root, rounding_room
 from jaxrc._core.pytree import pytree, static
 from jaxrc._core.recording import Recording
-from jaxrc._core.tracing import divisor, held, in_units, placed, require
+from jaxrc._core.tracing import arrays_for, divisor, held, in_units, known, placed, require
 from jaxrc._core.types import Array, Index, PyTree, Scalar
 from jaxrc._data.scaling import unit_for
 from jaxrc._signs import Given, Signs
@@ -136,14 +136,16 @@ class TangentSolver(Solver):
     def centred(self) -> Self:
         return dataclasses.replace(self, steps=self.steps.centred())
 
-    def normalised(self, key: Words) -> tuple[Self, float]:
-        """The solver whose suprema are of size about 1, and their unit."""
-        size = float(_size(self, probes(1, *self.footprint[:2]), key))
-        require(math.isfinite(size), NOT_FINITE)
-        unit = unit_for(size)
-        radii = placed(np.asarray(self.steps.radii) / unit, self.steps.radii.dtype)
-        steps = dataclasses.replace(self.steps, radii=radii)
-        return dataclasses.replace(self, steps=steps), unit
+    def normalised(self, key: Words) -> tuple[Self, Scalar]:
+        """The solver whose suprema are of size about 1, so that they can be squared; their unit."""
+        radii = self.steps.radii
+        size = known(_size(held(self), probes(1, *self.footprint[:2]), key))
+        if isinstance(size, float):
+            require(math.isfinite(size), NOT_FINITE)
+            size = unit_for(size)
+        unit = divisor(size)
+        radii = placed(arrays_for(radii, unit).asarray(radii) / unit, radii.dtype)
+        return dataclasses.replace(self, steps=dataclasses.replace(self.steps, radii=radii)), unit
 
 
 def sides(each: Set, z: jax.Array) -> jax.Array:

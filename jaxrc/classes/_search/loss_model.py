@@ -19,7 +19,7 @@ from jaxrc._data.padding import on_device
 from jaxrc._data.sample import Sample
 from jaxrc._lipschitz.program import tracing_a_loss
 from jaxrc.classes._search.solver import in_dtype, normalised
-from jaxrc.classes.base import Modelled
+from jaxrc.classes.base import Modelled, Precise
 from jaxrc.losses import Loss
 from jaxrc.sets import Set
 
@@ -62,7 +62,7 @@ def loss_witness(loss: Loss, labels: Array | None) -> np.ndarray:
     with jax.enable_x64(True):
         values = np.asarray(losses_of(recorded(loss, scores, labels), scores, labels))
     squashed = np.nan_to_num(np.arcsinh(values)).clip(-30, 30)
-    return ((2 + probes(len(values))) @ squashed).reshape(112, -1).mean(1)
+    return ((2 + probes(len(values))) @ squashed).reshape(112, -1).mean(1).view(Precise)
 
 
 def loss_model(loss: Loss, shown: Modelled, sample: Sample) -> Modelled:

@@ -138,3 +138,10 @@ def test_a_checkpoint_knows_the_parameters_and_the_constraint(tmp_path):
 def test_refusals(arguments, message):
     with pytest.raises(jaxrc.InputError, match=message):
         estimate(Tangent(*arguments), X, key=0)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_under_jit_the_error_bar_follows_the_scale(scale):
+    cls, x = jaxrc.Tangent(lambda w, x: x @ w, jnp.ones(2)), np.float32(normal(40, 2))
+    error = jax.jit(lambda x: jaxrc.estimate(cls, x, key=0).stderr)
+    assert float(error(scale * x)) / scale == pytest.approx(float(error(x)), rel=1e-3)
