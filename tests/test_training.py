@@ -15,6 +15,13 @@ X, KEPT = np.float32(normal(12, 3, seed=5)), np.arange(12) % 4 != 0
 PADDED = np.where(KEPT[:, None], X, np.nan)
 
 
+@pytest.fixture(autouse=True)
+def full_precision():
+    """The penalty keeps the model's own precision, which on a GPU is TF32."""
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
 def exact_parts(params, draws):
     return drawn_parts(params, X, KEPT, draws)
 
@@ -80,6 +87,7 @@ def test_a_batch_sharded_over_devices():
     subprocess.run([sys.executable, "-m", "tests.sharded_step"], cwd=ROOT, check=True)
 
 
+@pytest.mark.cpu_profile
 def test_a_monitor_holds_a_few_gradients_however_many_draws_it_takes():
     params = [jax.ShapeDtypeStruct((2048, 2048), jnp.float32)] * 2
 
